@@ -27,6 +27,7 @@ dependencies:
   - psutil
   - pyarrow
   - pydantic>=2
+  - pypdf
   - python-xxhash
   - pytorch>=2.13
   - safetensors
@@ -48,10 +49,12 @@ dependencies:
       - bm25s
       - langdetect
       - math-verify>=0.9
+      - choix
       - gguf
       - import-linter
       - lm-eval>=0.4.13,<0.5
       - papermill
       - playwright
+      - ppi-python
       - ray>=2.61
       - -e .

@@ -18,4 +18,4 @@ def own_cache(tmp_path, monkeypatch):
 
 def pytest_collection_modifyitems(items):
     """The longest files start first, so that no worker is left with one of them at the end."""
-    items.sort(key=lambda item: item.path.name not in ("test_notebooks.py", "test_in_lab.py"))
+    items.sort(key=lambda item: not item.path.name.endswith(("test_notebooks.py", "_in_lab.py")))
