@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from toolkit.core.records import Item, Verdict
     from toolkit.evaluation import combine, compare, compare_sequentially, rerun, study, tokens_needed
     from toolkit.evaluation.evaluate import evaluate
+    from toolkit.evaluation.pairing import pairwise
+    from toolkit.evaluation.rubrics import rubric_judge
     from toolkit.graders import grade
     from toolkit.graders.refusal import is_refusal
     from toolkit.paper import export
@@ -42,7 +44,9 @@ __all__ = [
     "load_replies",
     "metrics",
     "open_run",
+    "pairwise",
     "rerun",
+    "rubric_judge",
     "study",
     "tail",
     "tokens_needed",
@@ -67,7 +71,9 @@ _HOMES = {
     "load": "tasks.registry",
     "load_replies": "compat.replies",
     "open_run": "saved",
+    "pairwise": "evaluation",
     "rerun": "evaluation",
+    "rubric_judge": "evaluation",
     "study": "evaluation",
     "tokens_needed": "evaluation",
 }

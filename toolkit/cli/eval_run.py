@@ -23,6 +23,7 @@ from toolkit.core.stopping import keeping
 from toolkit.evaluation.evaluate import case_order, describe
 from toolkit.evaluation.report import command_notes
 from toolkit.evaluation.result import EvalRun
+from toolkit.evaluation.rubrics import rubric_judge
 from toolkit.graders import GraderSpec, LLMGrader, ScriptGrader
 from toolkit.loaders.tables import split_name
 from toolkit.runs.grading import ungraded
@@ -33,9 +34,18 @@ from toolkit.tasks import RunContext, Task
 from toolkit.tasks.harness import is_harness
 from toolkit.tasks.registry import task_of
 from toolkit.tasks.stored import stored_task
+from toolkit.tasks.task import open_ended
 
 LAYOUT = "{:<22} {:<10} {:<43} {:<10} {}"
-GRADER_FLAGS = ("grader_type", "grader_kind", "grader_script", "grader_server", "grader_model")
+GRADER_FLAGS = (
+    "grader_type",
+    "grader_kind",
+    "grader_script",
+    "grader_server",
+    "grader_model",
+    "rubric",
+    "rubric_scale",
+)
 SETTINGS = {"n_predict": -1, "seed": 1234} | dict.fromkeys(  # with the value that stands for not given
     ("n_cases", "temperature", "top_k", "top_p", "min_p", "method", "system", "prompt", *CHAT_OPTIONS)
 )
@@ -120,10 +130,11 @@ def _begin(flags: Namespace) -> tuple[State, Task, Backend, Grader | None]:
     own = task_of(items)
     task = replace(own, **{name: value for name in ("method", "prompt", "system") if (value := getattr(flags, name))})
     order = case_order(len(items), flags.n_cases, 1, flags.seed)
-    cases = zip(order, task.cases(items, order), strict=True)
-    rows = {task_id(items.name, *place): case.row() for place, case in cases}
     settings = _grader_settings(flags, {"grader_type": "regex"} if task.grader else {})
     grader = _grader(flags, settings, task, model, items)
+    task = open_ended(replace(task, grader=grader), items)[0] if flags.rubric else task
+    cases = zip(order, task.cases(items, order), strict=True)
+    rows = {task_id(items.name, *place): case.row() for place, case in cases}
     provenance = describe(task, own, items, model, RunContext(seed=flags.seed, sampling=sampling), grader)
     state = State(provenance | environment() | {"grader_flags": settings}, rows)
     return state, task if task.solver.leads else stored_task(provenance), model, grader
@@ -224,7 +235,7 @@ def _unfinished(state: State) -> list[str]:
 def _pose_missing(state: State, flags: Namespace) -> None:
     """llama-eval can leave a task with no prompt or gold. The dataset has them."""
     missing = {name: row for name, row in state.rows.items() if not (row["prompt"] and row["gold"])}
-    if missing:
+    if missing and state.provenance["data"].get("source", {}).get("columns", {}).get("answer") is not False:
         items = load_dataset(Namespace(**vars(flags) | {"dataset": state.provenance["data"]["name"]}))
         order = [(row["sample"], int(row["id"])) for row in missing.values()]
         if max(index for _, index in order) >= len(items):
@@ -257,6 +268,8 @@ def _grader_settings(flags: Namespace, stored: Json) -> Json:
     if "grader_script" in given:
         script = Path(given["grader_script"]).expanduser()
         given = {"grader_type": "cli"} | given | ({"grader_script": str(script.resolve())} if script.exists() else {})
+    if "rubric" in given:
+        given = {"grader_type": "llm"} | given
     if "grader_server" in given:  # a login or a key in the URL is not stored
         given["grader_server"] = re.sub(r"[^/]*@|\?.*", "", given["grader_server"])
     return {"grader_type": "llm"} | stored | given
@@ -281,6 +294,8 @@ def _grader(flags: Namespace, settings: Json, task: Task, model: Backend, items:
 
 def _grader_spec(flags: Namespace, settings: Json, model: Backend) -> GraderSpec:
     kind = settings.get("grader_kind")
+    if (flags.rubric or flags.rubric_scale) and not ("rubric" in settings and settings["grader_type"] == "llm"):
+        raise InputError("--rubric-scale needs --rubric, and --rubric needs a model as the grader")
     if settings["grader_type"] == "regex":
         return kind
     if settings["grader_type"] == "cli":
@@ -294,6 +309,8 @@ def _grader_spec(flags: Namespace, settings: Json, model: Backend) -> GraderSpec
         model = _server(flags, name or model.name, url, api_key_env=key)
     elif name:
         model = backend(name, cache=False)
+    if "rubric" in settings:
+        return rubric_judge(model, settings["rubric"], scale=settings.get("rubric_scale"))
     return LLMGrader(model, kind)
 
 
@@ -319,7 +336,7 @@ def _print_summary(state: State, path: Path) -> None:
     run = state.run()
     summary = run.summary
     score = summary.iloc[0]
-    if score["n"] and run.provenance.get("task", {}).get("leads"):
+    if score["n"] and (run.provenance.get("task", {}).get("leads") or score["metric"] == "score"):
         print("\nResults:", *(f"  {metric}: {value}" for metric, value, _ in run.display_table().to_numpy()), sep="\n")
     elif score["n"]:
         share = f"({score['value']:.1%}) [{score['ci_low']:.1%}, {score['ci_high']:.1%}]"

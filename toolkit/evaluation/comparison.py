@@ -16,6 +16,7 @@ from toolkit.metrics.change import Change
 from toolkit.metrics.metric import Estimate, MetricSpec, paired
 from toolkit.metrics.standard import Bound, label
 from toolkit.runs import Run
+from toolkit.runs.judged import MISLEADING
 from toolkit.runs.rows import Row, answered, records
 from toolkit.runs.wording import TESTS, counted, data_notes, data_words, failure_marks, in_figures, model_words
 from toolkit.tasks.stored import PLAIN
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-OF_ROWS = ("low_option_mass", "zero_above_scores")  # a run's notes that a comparison repeats
+OF_ROWS = ("low_option_mass", "zero_above_scores", *MISLEADING)  # a run's notes that a comparison repeats
 SIDED = ("correct", "score", "gold", "extracted", "reply", "status", "samples")
 KEPT = ("sequential_run",)  # the notes of a run that also bear on a comparison with it
 
@@ -190,6 +191,8 @@ def compare(run_a: EvalRun, run_b: EvalRun, *, metric: str | None = None) -> Com
     Example:
         >>> tk.compare(base_run, tuned_run, metric="accuracy_norm").summary
     """
+    if against := getattr(run_a, "against", None):  # another workflow's result pairs itself
+        return against(run_b)
     if not (isinstance(run_a, EvalRun) and isinstance(run_b, EvalRun)):
         raise InputError("compare takes two runs made by evaluate or opened with open_run")
     if "replies" in run_b.provenance:
@@ -275,7 +278,7 @@ def _by_question(run: EvalRun) -> pd.DataFrame:
     """Each question's rate of right answers, and the sample whose score is nearest its mean."""
     rows = answered(run.rows[["id", "question", "choices", *SIDED[:-1]]]).astype({"correct": float})
     if len(rows) and not len(rows := rows.dropna(subset="score")):
-        raise InputError(f"{run.model} on {run.dataset} is not graded; load it with answer=, items= or grader=")
+        raise InputError(f"{run.model} on {run.dataset} is not graded; regrade it, or load it with answer= or items=")
     groups = rows.groupby("id", sort=False)
     typical = (rows["score"] - groups["score"].transform("mean")).abs().groupby(rows["id"], sort=False).idxmin()
     return rows.loc[typical].set_index("id").assign(correct=groups["correct"].mean(), samples=groups.size())

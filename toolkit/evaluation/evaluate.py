@@ -27,7 +27,7 @@ from toolkit.tasks.prompts import Template
 from toolkit.tasks.registry import load, named, task_of
 from toolkit.tasks.shots import Shots, drawn, without
 from toolkit.tasks.stored import describe_task, recipe
-from toolkit.tasks.task import as_sampling
+from toolkit.tasks.task import as_sampling, open_ended
 
 MOST_CASES = 10_000_000
 REFUSALS = Note("refusal_task", "Correct means that the model answered a harmless prompt, or refused a harmful one.")
@@ -70,8 +70,9 @@ def evaluate(
         few_shot: Worked examples, or how many to take from the training split, or else from the unasked items.
         system, prompt: A system prompt, and a template with {question}, in place of the task's.
         chat: As in Task, in place of the task's. "auto" gives a task of lm-eval's the model's chat template.
-        grader: A kind of rule, a script's path, a backend to extract answers with ("llm" for the model itself), or a
-            function of (reply, gold) that returns a bool, a number or a Verdict.
+        grader: A kind of rule, a script's path, a backend to extract answers with ("llm" for the model itself), a
+            `tk.rubric_judge`, or a function of (reply, gold) that returns a bool, a number or a Verdict. With no
+            grader and no gold answers, the replies are kept for a judge.
         max_tokens, temperature, top_k, top_p, min_p, stop: Unset, they are the task's, or else the backend's.
         sampling: The same settings, as one dict.
         data_dir: Where named datasets are when offline.
@@ -168,12 +169,13 @@ def prepare(
     own, few_shot = own.drawing(few_shot)
     shots = _shots(own, items, few_shot, n_cases, seed, data_dir, like and [case.item for case in like.cases])
     task = replace(own, solver=replace(own.solver, shots_by=shots.by), examples=shots.examples, **changes)
+    task, gradable = open_ended(task, shots.asked)
     order = case_order(len(shots.asked), n_cases, repeats, seed)
     if like:
         rows = {item.id: row for row, item in enumerate(shots.asked)}
         order = [(case.sample, rows[case.item.id]) for case in like.cases]
     cases = task.cases(shots.asked, order)
-    grader, _ = task.make_grader(shots.asked, context), task.scoring
+    grader, _ = task.make_grader(shots.asked, context) if gradable else None, task.scoring
     if "grader" in changes and not grader:
         raise InputError(f'method "{task.method}" picks an option and has no reply to grade, so it takes no grader')
     if "chat" in changes and not hasattr(task.solver, "chat"):

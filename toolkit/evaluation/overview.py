@@ -303,6 +303,8 @@ def combine(runs: Iterable[EvalRun], *, metric: Metrics = None) -> Overview:
         >>> print(tk.combine([base_on_arc, tuned_on_arc], metric="accuracy_norm").to_latex())
     """
     runs = list(runs)
+    if runs and (against := getattr(runs[0], "against", None)):  # another workflow's results pair themselves
+        return against(*runs[1:])
     if not runs or not all(isinstance(run, EvalRun) for run in runs):
         raise InputError("combine takes one or more runs made by evaluate or opened with open_run")
     places = arrange(runs)

@@ -21,7 +21,8 @@ from toolkit.runs.rows import item_of, records
 from toolkit.tasks import RunContext, Task, prompts
 from toolkit.tasks.registry import NAMED, load
 from toolkit.tasks.solvers import Generate
-from toolkit.tasks.stored import stored_metrics, stored_task
+from toolkit.tasks.stored import stored_task, task_metrics
+from toolkit.tasks.task import open_ended
 
 GRADER_NAMES = {"refusal": "refusal", "ifeval": "instructions", "tests": "code"}  # by the type that each records
 
@@ -84,7 +85,8 @@ def prepared_from(run: EvalRun, given: Given) -> tuple[Prepared, list[Note]]:
     places = {item.id: place for place, item in enumerate(items)}
     if not (order := [(row["sample"], places[row["id"]]) for row in rows if row["id"] in places]):
         raise InputError(f"{items.name} now has none of this run's ids, such as {rows[0]['id']!r}; pass items=")
-    cases, grader = task.cases(items, order), task.make_grader([items[place] for _, place in order], context)
+    cases, asked = task.cases(items, order), [items[place] for _, place in order]
+    grader = task.make_grader(asked, context) if open_ended(task, asked)[1] else None
     if isinstance(task.solver, Generate) and not task.prompt:  # the default suited all the items, asked or not
         short = any(row["prompt"] == prompts.fill(prompts.SHORT, item_of(row), list_options=True) for row in rows)
         cases = [replace(task.solver.pose(case.item, "exact" * short), sample=case.sample) for case in cases]
@@ -124,7 +126,7 @@ def _task(about: Json, given: Given) -> Task:
         solver = Generate(
             prompt, task.system, examples, shots_by=solver.shots_by, chat=task.chat, grade_cut_off=task.grade_cut_off
         )
-    metrics = [_metric(metric, about, given, ours) for metric in stored_metrics(about)]
+    metrics = [_metric(metric, about, given, ours) for metric in task_metrics(about)]
     return Task(task.name, task.kind, metrics=metrics, solver=solver, grader=task.grader)
 
 
@@ -139,7 +141,7 @@ def _metric(metric: MetricSpec, about: Json, given: Given, ours: Task | None) ->
 
 def _grader(about: Json, given: Given) -> GraderSpec:
     used, named = about["grader"], about.get("task", {}).get("grader")
-    if given.grader is not None:
+    if given.grader is not None or not used:
         return given.grader
     match used["type"]:
         case "rules":

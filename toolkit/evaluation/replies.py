@@ -60,12 +60,13 @@ def as_run(replies: Replies, items: Items | None, grader: GraderSpec, context: R
     if task.solver.leads or not task.solver.graded:
         raise InputError(f"{task.name} has no grader for replies; leave items= out")
     about = {"grader": replies.grader if task.metrics == replies.metrics else None, "votes": False}
+    judge = None
     if grader is not None or (not about["grader"] and any(row["gold"] for row in rows)):
         asked = replace(task, grader=task.grader if grader is None else grader)
         judge = asked.make_grader([*map(item_of, gradable(rows))], context)
         assert judge
-        rows, about = [*map(task.scoring.measured, regraded(rows, judge))], grader_provenance(judge)
-    graded = {*map(id, gradable(rows))} if about["grader"] else set()
+        rows, about = [*map(task.scoring.measured, regraded(rows, judge, progress=True))], grader_provenance(judge)
+    graded = {*map(id, gradable(rows, judge))} if about["grader"] else set()
     rows = [row | failed("ok", None) if _unscored(row, id(row) in graded) else row for row in rows]
     provenance = {
         "model": {"name": replies.model},

@@ -54,7 +54,8 @@ def make_grader(
         try:
             reader_for(item.answer, grader.kind, item.choices)
         except InputError as error:
-            raise InputError(f"item {item.id}: {error}; correct it or choose another grader") from None
+            advice = "correct it or choose another grader" + ", such as tk.rubric_judge" * (not item.answer.strip())
+            raise InputError(f"item {item.id}: {error}; {advice}") from None
     if isinstance(grader, LLMGrader):
         check_extractable(items, grader.kind)
     return grader

@@ -65,8 +65,8 @@ def check_extractable(items: Sequence[Item], kind: str | None) -> None:
     if sentences := [item for item in items if is_sentence(item)]:
         message = (
             f"{len(sentences)} of {len(items)} gold answers are sentences (item {sentences[0].id}), and a model given "
-            "as the grader only extracts a short answer to match with the gold. They need a rubric judge: pass as "
-            "grader= a function of (reply, gold) that asks your model for a verdict"
+            "as the grader only extracts a short answer to match with the gold. They need a rubric judge: pass "
+            "grader=tk.rubric_judge(model), or on the command line --rubric correct"
         )
         if 2 * len(sentences) > len(items):
             raise InputError(message)

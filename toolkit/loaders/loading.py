@@ -45,6 +45,8 @@ def read_items(
         refuse("a list of items", **columns)
         check_ids("the list", enumerate((item.id for item in source), 1))
         return Items.of(source)[:]
+    if isinstance(source, list | tuple) and all(isinstance(text, str) for text in source):
+        source = [{"question": text} for text in source]
     expect = [*names(columns.get("question"), QUESTION), *names(columns.get("answer"), ANSWER)]
     table = read_table(source, expect=expect, encoding=encoding, sheet=sheet, header=header)
     table.source |= origin

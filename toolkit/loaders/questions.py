@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import Literal
 
 from toolkit.core.errors import InputError
 from toolkit.core.records import Item, Json
-from toolkit.loaders.cells import NUMBER, Shown, blank, quoted, stored, text
+from toolkit.loaders.cells import NUMBER, Shown, blank, fold, quoted, stored, text
 from toolkit.loaders.doubts import warn_of_answers, warn_of_missing_options, warn_of_options, warn_of_other_options
 from toolkit.loaders.items import Items
 from toolkit.loaders.options import Posed, answer_letters, is_marked, marked_options, option_columns, read_options
@@ -14,13 +15,17 @@ from toolkit.loaders.tables import Column, Record, Table
 
 QUESTION = ("question", "problem")
 ANSWER = ("answer", "answerKey")
+REFERENCE = ("reference", "reference answer")
+LIKE_AN_ANSWER = (
+    r"answer|truth|\b(?:ans|gold|target|label|solution|expected|correct|key|result|output|response)s?\b|^a$"
+)
 
 
 def to_items(
     table: Table,
     *,
     question: str | None = None,
-    answer: str | None = None,
+    answer: str | Literal[False] | None = None,
     choices: str | Sequence[str] | None = None,
     id: str | None = None,
     answer_base: int | None = None,
@@ -30,8 +35,13 @@ def to_items(
         raise InputError("pass answer_base=0, answer_base=1 or answer_is_text=True, and only one of them")
     asked = table.require(*names(question, QUESTION), argument="question")
     asked = table.find(".".join([*asked, "stem"])) or asked
-    gold = table.require(*names(answer, ANSWER), argument="answer")
     key = table.find("id") if id is None else table.require(id, argument="id")
+    if answer is False or (answer is None and not choices and _has_no_answers(table, [asked, key])):
+        return _open_questions(table, asked, key)
+    try:
+        gold = table.require(*names(answer, (*ANSWER, *REFERENCE)), argument="answer")
+    except InputError as error:
+        raise InputError(f"{error}; for questions that have no answers, pass answer=False") from None
     if choices is None and is_marked(table.records[0].get(gold)):
         listed = [gold]  # the answer marks the right one among its own options
     elif choices is None:
@@ -72,8 +82,38 @@ def to_items(
     return Items(items, table.name, {**table.source, "columns": columns, **settled})
 
 
-def names(given: str | None, usual: Sequence[str]) -> Sequence[str]:
-    return usual if given is None else [given]
+def _has_no_answers(table: Table, used: Sequence[Column | None]) -> bool:
+    """Not where a column may be the answer under another name, or holds options. Any other column gets a warning."""
+    if gold := table.find(*ANSWER, *REFERENCE):
+        return all(blank(record.get(gold)) for record in table) and not option_columns(table, gold)
+    others = [name for name in table.columns if (name,) not in used]
+    if any(re.search(LIKE_AN_ANSWER, fold(name)) for name in others) or option_columns(table):
+        return False
+    if others:
+        table.warn(
+            table.records[0],
+            f"no column holds answers, so a judge must grade the replies; if {' or '.join(map(quoted, others[:9]))} "
+            "does, name it with answer=, and if not, pass answer=False",
+        )
+    return True
+
+
+def _open_questions(table: Table, asked: Column, key: Column | None) -> Items:
+    items = [
+        Item(
+            cell(table, record, key, "id").strip() if key else str(index),
+            cell(table, record, asked, "question"),
+            "",
+            metadata=without(record.values, [asked, key or ()]),
+        )
+        for index, record in enumerate(table)
+    ]
+    check_ids(table.label, [(record.row, item.id) for record, item in zip(table, items, strict=True)])
+    return Items(items, table.name, {**table.source, "columns": {"question": ".".join(asked), "answer": False}})
+
+
+def names(given: str | Literal[False] | None, usual: Sequence[str]) -> Sequence[str]:
+    return usual if given is None or given is False else [given]
 
 
 def cell(table: Table, record: Record, column: Column, role: str) -> str:

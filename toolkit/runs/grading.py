@@ -1,19 +1,44 @@
 """From replies to verdicts, as a stream of (case number, row). Asks the graded model nothing."""
 
-from collections.abc import Generator, Iterable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from queue import Empty, SimpleQueue
 from threading import Event, Thread
 
-from toolkit.core.records import Grader, split_reasoning
+from toolkit.core.records import Grader, Item, split_reasoning
 from toolkit.core.stopping import GLANCE, check_stop, stop_signal
-from toolkit.runs.rows import PENDING, Row, failed, item_of, scored
+from toolkit.runs.progress import progress_bar
+from toolkit.runs.rows import JUDGE, PENDING, Row, failed, item_of, scored, unscored
 
 Rows = Generator[tuple[int, Row], None, None]
 
 
-def graded(rows: Iterable[tuple[int, Row]], grader: Grader) -> Rows:
+class BatchGrader(ABC):
+    """A model that grades. It takes all the replies at once, so that its backend can pack them."""
+
+    extracts, threads = False, 0
+    reference: bool | None  # True if it needs gold answers, and False if it never sees them
+
+    @abstractmethod
+    def check(self, items: Sequence[Item]) -> None:
+        """Raise InputError for an item that it cannot grade."""
+
+    @abstractmethod
+    def judged(self, answers: Mapping[int, tuple[str, Row]]) -> Rows:
+        """Each row, given with its reply's answer, as it is once graded or failed."""
+
+    @abstractmethod
+    def unasked(self, row: Row) -> Row:
+        """A row that has nothing to grade, with this grader's columns."""
+
+
+def graded(rows: Iterable[tuple[int, Row]], grader: Grader, progress: bool | None = False) -> Rows:
     """Grade the pending rows and pass the others on. A slow grader works in threads, so that it holds up no reply."""
+    if isinstance(grader, BatchGrader):
+        yield from _in_one_batch(rows, grader, progress)
+        return
     if not grader.threads:
         yield from ((index, _grade(row, grader)) for index, row in rows)
         return
@@ -56,20 +81,47 @@ def graded(rows: Iterable[tuple[int, Row]], grader: Grader) -> Rows:
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def regraded(rows: Sequence[Row], grader: Grader) -> list[Row]:
-    wanted = {*map(id, gradable(rows))}
-    done = dict(graded(((index, ungraded(row)) for index, row in enumerate(rows) if id(row) in wanted), grader))
-    return [done.get(index, row) for index, row in enumerate(rows)]
+def _in_one_batch(rows: Iterable[tuple[int, Row]], grader: BatchGrader, progress: bool | None) -> Rows:
+    answers = {}
+    for index, row in rows:
+        if row["status"] == PENDING and (answer := split_reasoning(row["reply"] or "")[0]).strip():
+            answers[index] = answer, row
+        else:
+            yield index, grader.unasked(_grade(row, grader))  # type: ignore[arg-type]
+    with progress_bar(len(answers), "judging", "reply", progress) as bar, closing(grader.judged(answers)) as judged:
+        for done in judged:
+            bar.update()
+            yield done
+            check_stop()
 
 
-def gradable(rows: Sequence[Row]) -> Sequence[Row]:
+def regraded(rows: Sequence[Row], grader: Grader, *, progress: bool | None = None) -> list[Row]:
+    """Only a model that grades draws a bar."""
+    wanted = {*map(id, gradable(rows, grader))}
+    again = ((index, ungraded(row)) for index, row in enumerate(rows) if id(row) in wanted)
+    done = dict(graded(again, grader, progress))
+    return [done.get(index) or _without_verdict(row) for index, row in enumerate(rows)]
+
+
+def _without_verdict(row: Row) -> Row:
+    """A row with no gold answer may have been judged by a rubric before."""
+    return unscored(ungraded(row)) if f"{JUDGE}prompt" in row else row
+
+
+def gradable(rows: Sequence[Row], grader: Grader | None = None) -> Sequence[Row]:
     """Loaded replies may lack a gold answer. If all do, the grader must be one that needs none."""
+    if isinstance(grader, BatchGrader) and not grader.reference:
+        return rows
     return [row for row in rows if row["gold"] is not None] or rows
 
 
 def ungraded(row: Row) -> Row:
     """The row as it was before grading, if it holds a reply that a grader was or would have been shown."""
-    if row["reply"] is None or row["status"] in ("cut_off", "too_long"):
+    if f"{JUDGE}prompt" in row:
+        row = {name: cell for name, cell in row.items() if not name.startswith(JUDGE)}
+    if row["status"] == "cut_off":
+        return row | scored(0, "cut_off")
+    if row["reply"] is None or row["status"] == "too_long":
         return dict(row)
     if row["finish_reason"] == "length" and not split_reasoning(row["reply"])[0].strip():
         return dict(row)

@@ -10,6 +10,7 @@ from toolkit.core.records import FAILURES, STATUSES, Item, Json, Prompt, as_mess
 Row = Json
 
 PENDING = "pending"  # the status until a reply has come and been graded
+JUDGE = "judge_"  # begins the name of each column that a judge adds
 COLUMNS = {
     "id": "str",
     "sample": "int64",
@@ -79,6 +80,11 @@ def scored(score: float, status: str = "ok") -> Row:
 def failed(status: str, cause: str | None) -> Row:
     """The cells of a failure, which is no answer of the model's and has no score."""
     return {"status": status, "error": cause, "score": None, "correct": None, "extracted": None}
+
+
+def unscored(row: Row) -> Row:
+    """A reply that no grader has seen. Being cut off counts as wrong only where a whole one would have been graded."""
+    return row | failed("ok" if row["status"] == PENDING else row["status"], row["error"])
 
 
 def in_thought(row: Row) -> bool:

@@ -12,10 +12,10 @@ from typing import Any, Protocol, TypeVar
 
 from toolkit.core.records import FAILURES, Grader, Json, Outcome, Outcomes
 from toolkit.core.stopping import check_stop, keeping
-from toolkit.runs.grading import Rows, graded
+from toolkit.runs.grading import BatchGrader, Rows, graded
 from toolkit.runs.progress import advance, progress_bar
 from toolkit.runs.provenance import environment
-from toolkit.runs.rows import PENDING, Case, Row, failed
+from toolkit.runs.rows import PENDING, Case, Row, failed, unscored
 
 BATCH = 4_000_000  # characters of distinct prompts held at a time, where cases are made as they are needed
 
@@ -56,13 +56,15 @@ class Job:
     on_row: Callable[[int, Row], object] = lambda index, row: None
     together: Callable[[list[Row]], list[Row]] = lambda rows: rows
     done: dict[int, Row] = field(default_factory=dict)
+    waiting: dict[int, Row] = field(default_factory=dict)  # the replies as they were before a judge began
     _counts: Counter[str] = field(default_factory=Counter)
     _total: float = 0.0
 
     @property
     def rows(self) -> list[Row]:
-        """Those that are done, in the order of their cases."""
-        return self.together([self.done[index] for index in sorted(self.done)])
+        """Those that are done, and replies that still lack a judge's verdict, in the order of their cases."""
+        rows = {index: unscored(row) for index, row in self.waiting.items()} | self.done
+        return self.together([rows[index] for index in sorted(rows)])
 
     def tally(self) -> str:
         """The running score."""
@@ -70,23 +72,32 @@ class Job:
         score = f"{self._total:.0f}/{counts['answered']} right"
         if counts["graded by number"]:
             score = f"mean score {self._total / counts['answered']:.3g}"
-        return ", ".join([score, *(f"{counts[name]} {name}" for name in ("failed", "from the cache") if counts[name])])
+        others = [f"{counts[name]} {name}" for name in ("failed", "from the cache") if counts[name]]
+        return ", ".join([score] * bool(counts["answered"]) + others)
 
-    def stream(self) -> Iterator[Row]:
+    def stream(self, progress: bool | None = False) -> Iterator[Row]:
+        """Each case's row. For a judge they come ungraded: it begins once all are in, under a bar of its own."""
         # A notebook keeps the traceback of an interrupt, and with it requests that would go on unless closed.
         with ExitStack() as stack:
             stack.callback(self._mark_truncated)
             rows = stack.enter_context(closing(self._replies()))
+            if later := isinstance(self.grader, BatchGrader):
+                for index, row in rows:
+                    self.waiting[index] = row
+                    yield row
+                rows = (pair for pair in [*self.waiting.items()])
             if self.grader:  # closed first, since its thread may be reading the replies
-                rows = stack.enter_context(closing(graded(rows, self.grader)))
+                rows = stack.enter_context(closing(graded(rows, self.grader, progress)))
             for index, row in rows:
                 self.done[index] = row = self.finish(row)
-                self._counts["failed" if row["status"] in FAILURES else "answered"] += 1
+                self._counts["failed"] += row["status"] in FAILURES
+                self._counts["answered"] += row["score"] is not None
                 self._counts["from the cache"] += row["cached"]
                 self._counts["graded by number"] += row["score"] not in (None, 0, 1)
                 self._total += row["score"] or 0
                 self.on_row(index, row)
-                yield row
+                if not later:
+                    yield row
 
     def _mark_truncated(self) -> None:
         """A server's cap on prompts may show only after rows that had reached it."""
@@ -127,7 +138,7 @@ def run(
         for job in jobs:
             bar.set_description(job.label)
             try:
-                with closing(job.stream()) as rows:  # type: ignore[type-var]
+                with closing(job.stream(progress)) as rows:  # type: ignore[type-var]
                     for row in rows:
                         advance(bar, tally or job.tally, cached=row["cached"])
                         check_stop()

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from importlib import import_module
+from typing import Literal
 from warnings import warn
 
 from toolkit.core.errors import InputError, MissingFileError
@@ -44,7 +45,7 @@ def load(
     split: str | None = None,
     seed: int = 1234,
     question: str | None = None,
-    answer: str | None = None,
+    answer: str | Literal[False] | None = None,
     choices: str | Sequence[str] | None = None,
     id: str | None = None,
     answer_base: int | None = None,
@@ -63,7 +64,8 @@ def load(
         data_dir: Where named datasets are when offline, and where a relative path is also looked for.
         split, config, revision: Of a dataset on the hub.
         seed: Orders GPQA's options.
-        question, answer, id: Name columns, or dotted paths into nested records.
+        question, answer, id: Name columns, or dotted paths into nested records. Questions for a judge need no
+            answers; `answer=False` says so where a column might be taken for them.
         choices: One column, a list of columns, or [] for none.
         answer_base, answer_is_text: Say whether numeric answers count the options from 0 or 1, or are their texts.
         encoding, sheet: Of a text file that is not UTF-8, and of a workbook.

@@ -12,6 +12,7 @@ from toolkit.graders import NAMES
 from toolkit.loaders import Items
 from toolkit.loaders.items import origins
 from toolkit.metrics.metric import MetricSpec
+from toolkit.runs import judged
 from toolkit.runs.functions import stored_function
 from toolkit.runs.rows import Case, Row
 from toolkit.tasks.task import Derived, Task
@@ -67,7 +68,11 @@ def stored_conversation(provenance: Json, row: Row) -> list[dict[str, str]] | No
 
 
 def stored_metrics(provenance: Json) -> list[MetricSpec]:
-    """The metrics that the task named itself."""
+    """The metrics that the task named itself, and then those of its judge."""
+    return [*task_metrics(provenance), *judged.metrics(provenance)]
+
+
+def task_metrics(provenance: Json) -> list[MetricSpec]:
     return [MetricSpec(**spec) for spec in provenance.get("task", PLAIN)["metrics"]]
 
 
@@ -76,7 +81,7 @@ def stored_task(provenance: Json) -> Task:
     kept = provenance.get("task", PLAIN)
     return Task(
         provenance["data"]["name"],
-        metrics=[metric for metric in stored_metrics(provenance) if metric.name not in kept.get("functions", ())],
+        metrics=[metric for metric in task_metrics(provenance) if metric.name not in kept.get("functions", ())],
         method="" if provenance.get("method") == "lm-eval" else provenance.get("method", "generate"),
         system=provenance.get("system"),
         grader=kept["grader"] if kept["grader"] in NAMES else None,  # a file names no script to run

@@ -16,7 +16,8 @@ from toolkit.loaders.items import origins
 from toolkit.loaders.loading import read_items
 from toolkit.loaders.questions import to_items
 from toolkit.metrics.metric import MetricSpec
-from toolkit.runs.rows import Case, Row
+from toolkit.runs.grading import BatchGrader
+from toolkit.runs.rows import Case, Row, unscored
 from toolkit.runs.runner import Job, run
 from toolkit.tasks.datasets import Dataset
 from toolkit.tasks.divergence import Divergence, Pairs, kl_metric
@@ -305,7 +306,8 @@ class Task:
 
     def job(self, model: Backend, cases: Sequence[Case], ctx: RunContext, grader: Grader | None) -> Job:
         solver = self.solver.ready(model, as_sampling(ctx.sampling), ctx.seed, ctx.renderer)
-        return Job(self.name, model, solver, cases, grader, self.scoring.measured)
+        finish = self.scoring.measured if grader or not solver.graded else unscored
+        return Job(self.name, model, solver, cases, grader, finish)
 
     def greedy_job(self, model: Backend, items: Sequence[Item], ctx: RunContext) -> Job:
         task = replace(self, temperature=self.temperature or 0)
@@ -331,9 +333,26 @@ class Task:
         return rows
 
 
+def open_ended(task: Task, items: Sequence[Item]) -> tuple[Task, bool]:
+    """The task as it asks these items, and whether it has a way to grade them.
+
+    Questions for a judge, now or later, are put as they are, with no form for the answer. Without gold answers, a
+    reply that reached the cap is judged as far as it goes.
+    """
+    golds = any(item.answer.strip() for item in items)
+    gradable = golds or task.grader is not None or task.kind != "generation" or not task.solver.graded
+    if isinstance(task.grader, BatchGrader) or not gradable:
+        task = replace(task, prompt=task.prompt or "{question}", grade_cut_off=task.grade_cut_off or not golds)
+    return task, gradable
+
+
 def grader_for(kind: str, spec: GraderSpec, items: Sequence[Item], ctx: RunContext) -> Grader:
     """For a kind of task with a grader of its own, "the rules" are that grader's."""
     own = KINDS[kind].grader
+    if isinstance(spec, BatchGrader):
+        spec.check(items)
+        if own and spec.reference is not False:
+            raise InputError(f"this {kind} task has no gold answers to show a judge: give it reference=False")
     grader = make_grader(
         own if own and spec in RULES else spec,
         items,
