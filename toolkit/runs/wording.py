@@ -84,6 +84,12 @@ def failure_marks(rows: pd.DataFrame) -> list[str]:
     return [f"{counts[status]:,} {words[status]}" for status in words if counts[status]]
 
 
+def override_marks(rows: pd.DataFrame) -> list[str]:
+    """What a table says beside a value in which some verdicts are not the grader's."""
+    count = int(rows["overridden"].eq(True).sum()) if "label_log" in rows else 0
+    return [f"{count:,} overridden"] * bool(count)
+
+
 def marked(n: int, marks: Sequence[str]) -> str:
     """A summary's `marks`. A value that has any also says how many answers it rests on."""
     return "; ".join([f"n = {n:,}"] * bool(marks and n) + [*marks])
