@@ -49,7 +49,7 @@ def register(commands: Commands) -> None:
     add("--allow-code-execution", action="store_true", help="run the model's code for humaneval; there is no sandbox")
     add("--grader-script", metavar="PATH", help="run as PATH --answer REPLY --expected GOLD; exit 0 is right")
     add("--rubric", metavar="TEXT", help="have the grader model judge by these words, or by a name such as helpful")
-    add("--rubric-scale", type=int, nargs=2, metavar=("LOW", "HIGH"), help="default: pass or fail")
+    add("--rubric-scale", metavar="LOW-HIGH", help="such as 1-5 (default: pass or fail)")
     add("--grader-server", "--judge-server", metavar="URL", help="default: the first server")
     add("--grader-api-key-env", metavar="NAME", help="the variable with the grader server's key; else it gets none")
     add("--grader-model", "--judge-model", metavar="NAME", help="default: --model")

@@ -37,15 +37,7 @@ from toolkit.tasks.stored import stored_task
 from toolkit.tasks.task import open_ended
 
 LAYOUT = "{:<22} {:<10} {:<43} {:<10} {}"
-GRADER_FLAGS = (
-    "grader_type",
-    "grader_kind",
-    "grader_script",
-    "grader_server",
-    "grader_model",
-    "rubric",
-    "rubric_scale",
-)
+GRADER_FLAGS = (*(f"grader_{name}" for name in ("type", "kind", "script", "server", "model")), "rubric", "rubric_scale")
 SETTINGS = {"n_predict": -1, "seed": 1234} | dict.fromkeys(  # with the value that stands for not given
     ("n_cases", "temperature", "top_k", "top_p", "min_p", "method", "system", "prompt", *CHAT_OPTIONS)
 )
@@ -310,7 +302,8 @@ def _grader_spec(flags: Namespace, settings: Json, model: Backend) -> GraderSpec
     elif name:
         model = backend(name, cache=False)
     if "rubric" in settings:
-        return rubric_judge(model, settings["rubric"], scale=settings.get("rubric_scale"))
+        ends = tuple(map(int, re.findall(r"\d{1,9}", settings["rubric_scale"]))) if "rubric_scale" in settings else None
+        return rubric_judge(model, settings["rubric"], scale=ends)  # type: ignore[arg-type]
     return LLMGrader(model, kind)
 
 

@@ -226,7 +226,8 @@ def _row(case: StoredCase) -> Row:
     if case.status == "ok":
         # llama-eval's script grader stores no answer for a wrong reply.
         gave_one = case.correct or case.answer is not None or (log.get("grader_type") == "cli" and case.response)
-        row |= scored(bool(case.correct), "ok" if gave_one else "no_answer")
+        score = log.get("score") if case.evalbook else None  # a judge's; llama-eval knows only right and wrong
+        row |= scored(score if isinstance(score, float) else bool(case.correct), "ok" if gave_one else "no_answer")
         return row | {"extracted": case.answer, "grader_log": log}
     if case.status.startswith(FINISH) and case.status.removeprefix(FINISH) not in ("abort", "error"):
         reason = case.status.removeprefix(FINISH)

@@ -16,7 +16,7 @@ from toolkit.metrics.metric import Estimate, MetricSpec
 from toolkit.metrics.ranking import Rival, among_the_best
 from toolkit.metrics.standard import SCORE
 from toolkit.runs.rows import Row, status_counts
-from toolkit.runs.wording import failure_marks, marked
+from toolkit.runs.wording import failure_marks, marked, override_marks
 
 AVERAGE = "average"
 Metrics = str | Mapping[str, str] | None
@@ -69,7 +69,8 @@ class Entry:
 
     @property
     def marks(self) -> list[str]:
-        return self.lacks + [f"not alike: {', '.join(self.unlike)}"] * bool(self.unlike)
+        overridden = override_marks(pd.concat([run.rows for run in self.runs])) if self.runs else []
+        return self.lacks + overridden + [f"not alike: {', '.join(self.unlike)}"] * bool(self.unlike)
 
     @property
     def shots(self) -> int | None:

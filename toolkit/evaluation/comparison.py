@@ -18,14 +18,23 @@ from toolkit.metrics.standard import Bound, label
 from toolkit.runs import Run
 from toolkit.runs.judged import MISLEADING
 from toolkit.runs.rows import Row, answered, records
-from toolkit.runs.wording import TESTS, counted, data_notes, data_words, failure_marks, in_figures, model_words
+from toolkit.runs.wording import (
+    TESTS,
+    counted,
+    data_notes,
+    data_words,
+    failure_marks,
+    in_figures,
+    model_words,
+    override_marks,
+)
 from toolkit.tasks.stored import PLAIN
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-OF_ROWS = ("low_option_mass", "zero_above_scores", *MISLEADING)  # a run's notes that a comparison repeats
+OF_ROWS = ("low_option_mass", "zero_above_scores", "overrides", *MISLEADING)  # a run's notes that a comparison repeats
 SIDED = ("correct", "score", "gold", "extracted", "reply", "status", "samples")
 KEPT = ("sequential_run",)  # the notes of a run that also bear on a comparison with it
 
@@ -226,7 +235,7 @@ def compare(run_a: EvalRun, run_b: EvalRun, *, metric: str | None = None) -> Com
         "b": run_b.provenance,
         "models": [run_a.model, run_b.model],
         "left_out": len({*run_a.rows["id"], *run_b.rows["id"]}) - len(rows),
-        "lacks": [failure_marks(run.rows) + ["stopped"] * run.partial for run in runs],
+        "lacks": [failure_marks(run.rows) + override_marks(run.rows) + ["stopped"] * run.partial for run in runs],
         "notes": as_stored(note.about(run.model) for run in runs for note in run.notes if note.code in OF_ROWS),
         "metric": name,
         "metrics": kept,

@@ -39,7 +39,8 @@ class Query(NamedTuple):
 
     @property
     def for_one_token(self) -> str:
-        return f"{self.text} Answer {self.choose}."
+        unit = "number" if self.options[0].isdigit() else "word" if self.options[0][1:] else "letter"
+        return f"{self.text} Answer with one {unit}: {self.choose}."
 
     @property
     def for_text(self) -> str:
@@ -84,7 +85,9 @@ def verdict_in(written: str, options: Sequence[str]) -> str | None:
     value = rf"{MARKUP}(?:reply )?({'|'.join(known)}){out_of}(?: \([a-z ]{{1,30}}\))?{MARKUP}[.!,]?{MARKUP}"
     text = written.strip().lower()
     # A label that a quotation mark opens is the judge quoting the reply, unless it is a key of JSON.
-    label = rf"(?:(?:^|[.!?] )[*_# ]{{0,6}}(?:final |my )?|[{{,\n] {{0,9}}\"(?=verdict\")){LABEL}:"
+    label = (
+        rf"(?:(?:^|[.!?] |\b(?=my |final ))[-*_# ]{{0,6}}(?:my )?(?:final )?|[{{,\n] {{0,9}}\"(?=verdict\")){LABEL}:"
+    )
     found = re.findall(rf"\A{value}\Z", text) or re.findall(rf"(?m){label}{value}\Z", text)
     verdicts = {known[word] for word in found or re.findall(rf"(?m){label}{value}$", text)}
     return verdicts.pop() if len(verdicts) == 1 else None

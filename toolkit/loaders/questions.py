@@ -16,9 +16,7 @@ from toolkit.loaders.tables import Column, Record, Table
 QUESTION = ("question", "problem")
 ANSWER = ("answer", "answerKey")
 REFERENCE = ("reference", "reference answer")
-LIKE_AN_ANSWER = (
-    r"answer|truth|\b(?:ans|gold|target|label|solution|expected|correct|key|result|output|response)s?\b|^a$"
-)
+LIKE_AN_ANSWER = r"answer|truth|response|^a$|\b(?:ans|gold|target|label|solution|expected|correct|key|result|output)\b"
 
 
 def to_items(
