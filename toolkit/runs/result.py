@@ -13,7 +13,7 @@ from toolkit.core.files import PathLike, write_atomically
 from toolkit.core.notes import Note, restored
 from toolkit.core.records import Json
 from toolkit.runs.storage import write_run
-from toolkit.runs.wording import failure_marks, listed
+from toolkit.runs.wording import failure_marks, listed, override_marks
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -74,6 +74,11 @@ class Run(ABC):
         """Whether the work was stopped before its end. The provenance then has `partial`: `done` and `planned`."""
         return "partial" in self.provenance
 
+    @property
+    def version(self) -> int:
+        """Of its file: the earliest that no release would misread. Before 3, an override would pass for a verdict."""
+        return 3 if override_marks(self.rows) else 2
+
     def partial_note(self, resuming: str) -> Note:
         part = self.provenance["partial"]
         done = f"{part['done']} of {part['planned']} {self.unit} are done"
@@ -97,7 +102,8 @@ class Run(ABC):
 
     def write(self, path: PathLike, beside: Json) -> Path:
         """`save`, with another tool's keys in the same file."""
-        return write_run(path, self.kind, self.listing(), self.provenance, {"rows": self.rows, **self.tables}, beside)
+        tables = {"rows": self.rows, **self.tables}
+        return write_run(path, self.kind, self.listing(), self.provenance, tables, beside, self.version)
 
     def listing(self) -> Json:
         """What `list_runs` shows of it."""

@@ -21,9 +21,10 @@ from toolkit.core.records import Json
 from toolkit.runs.rows import records
 
 FORMAT = "evalbook-run"
-VERSION = 2
+VERSION = 3  # laid out as 2, for what a reader of 2 would misread
 DTYPES = ("str", "bool", "boolean", "int64", "Int64", "float64", "Float64", "object")
-OPENING, ROWS_FOLLOW = f'{{"format": "{FORMAT}", "version": {VERSION}, '.encode(), b'"records": ['
+OPENINGS = [f'{{"format": "{FORMAT}", "version": {version}, '.encode() for version in range(2, VERSION + 1)]
+ROWS_FOLLOW = b'"records": ['
 CHUNK = 4 << 20  # bytes of rows in hand at a time
 SHORTEST_SHARED = 200  # characters of a text that is worth storing as a stretch of another in its row
 
@@ -37,10 +38,12 @@ class Head(BaseModel):
     tables: dict[str, dict[str, Literal[DTYPES]]]  # type: ignore[valid-type]
 
 
-def write_run(path: PathLike, kind: str, listing: Json, provenance: Json, tables: Tables, beside: Json) -> Path:
+def write_run(
+    path: PathLike, kind: str, listing: Json, provenance: Json, tables: Tables, beside: Json, version: int = 2
+) -> Path:
     """`beside` holds another tool's keys, which come last."""
     types = {name: {str(key): _dtype(table[key]) for key in table} for name, table in tables.items()}
-    head = {"format": FORMAT, "version": VERSION, "kind": kind, "listing": listing, "provenance": provenance}
+    head = {"format": FORMAT, "version": version, "kind": kind, "listing": listing, "provenance": provenance}
 
     def parts() -> Iterator[str]:
         yield _json(head | {"tables": types, "records": []}).removesuffix("]}")
@@ -58,8 +61,8 @@ def read_head(path: Path) -> Head | None:
     with suppress(OSError):  # reading it whole will say what is wrong
         if path.is_file():
             with path.open("rb") as file:
-                if file.read(len(OPENING)) == OPENING:
-                    line = OPENING + file.readline(MAX_BYTES).rstrip()
+                if (opening := file.read(len(OPENINGS[0]))) in OPENINGS:
+                    line = opening + file.readline(MAX_BYTES).rstrip()
                     file.seek(-3, os.SEEK_END)
                     if line.endswith(ROWS_FOLLOW) and file.read().rstrip().endswith(b"}"):
                         return checked(parse_json(line + b"]}", path), path)

@@ -35,16 +35,17 @@ function marked(text, search) {
 // An open row
 
 function block({ title, parts }, search) {
-  const [before, evidence, after] = parts.map((part) => marked(part, search));
-  const text = h("pre", { tabindex: 0 }, before, evidence && h("mark", { class: "eb-evidence" }, evidence), after);
+  const text = h("pre", { tabindex: 0 },
+    parts.map((part, at) => (at % 2 ? h("mark", { class: "eb-evidence" }, marked(part, search)) : marked(part, search))));
+  const evidence = text.querySelectorAll(".eb-evidence");
   const length = parts.join("").length;
   const toggle = ({ target }) => (target.textContent = text.classList.toggle("eb-tall") ? "Shrink" : "Expand");
-  let at = 0;
+  let [at, fact] = [0, 0];
   const marks = text.querySelectorAll(".eb-found");
   const button = (words, onclick) => h("button", { onclick }, words);
   const heading = h("h4", {}, title, length > 1000 && h("small", {}, `${count(length)} characters`),
     marks.length > 1 && button(`Next match (${count(marks.length)})`, () => reveal(marks[++at % marks.length])),
-    evidence && button("Go to the evidence", () => reveal(text.querySelector(".eb-evidence"))),
+    evidence.length > 0 && button("Go to the evidence", () => reveal(evidence[fact++ % evidence.length])),
     h("button", { class: "eb-expand", onclick: toggle }, "Expand"));
   return h("section", {}, heading, text);
 }

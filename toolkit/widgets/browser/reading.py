@@ -1,5 +1,6 @@
 """An open row: all that was asked, thought, replied and decided, as plain texts. Nothing is shortened."""
 
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -64,10 +65,12 @@ def reading(answer: Row, run: Run | None, bench: "Benchmark | None") -> Json:
 
 
 def _block(title: str, text: object, evidence: str = "") -> Json | None:
-    """Its `parts` are the text, or else what precedes the evidence, the evidence, and what follows."""
+    """Its `parts` make up the text, and every second one is evidence, whose lines may stand apart."""
     if not (text := words(text)):
         return None
-    return {"title": title, "parts": list(text.partition(evidence)) if evidence and evidence in text else [text]}
+    lines = [evidence] if evidence in text else map(str.strip, evidence.splitlines())
+    pattern = "|".join(re.escape(line) for line in lines if line)
+    return {"title": title, "parts": re.split(f"({pattern})", text) if pattern else [text]}
 
 
 def _pairs(cells: Mapping[str, object]) -> list[list[str]]:
