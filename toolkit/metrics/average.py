@@ -25,7 +25,8 @@ class Group(NamedTuple):
     @property
     def is_mean(self) -> bool:
         """Whether the estimate is the plain mean of the questions' values, as a perplexity or an ECE is not."""
-        return bool(self.estimate.n) and math.isclose(self.values.mean(), self.estimate.value, abs_tol=1e-12)
+        plain = bool(self.estimate.n) and "label" not in self.questions  # a corrected mean may equal it by chance
+        return plain and math.isclose(self.values.mean(), self.estimate.value, abs_tol=1e-12)
 
     @property
     def is_bounded(self) -> bool:

@@ -13,6 +13,7 @@ from toolkit.core.errors import InputError
 from toolkit.core.records import FAILURES, Json
 from toolkit.metrics.calibration import bin_of, ece
 from toolkit.metrics.change import BINS, LEVEL, Change, divergence_change, ece_change, mean_change
+from toolkit.metrics.corrected import corrected_change, corrected_mean
 from toolkit.metrics.pooled import STATISTICS, Pool, pooled_change
 from toolkit.metrics.proportions import Interval, clustered_wilson
 from toolkit.metrics.resampling import Drawn, percentile_interval, resampled_means
@@ -82,7 +83,7 @@ class MetricSpec:
     @property
     def pooled(self) -> bool:
         """Whether it is a function of sums, and so not a plain mean of the questions' values."""
-        return self.statistic not in ("mean", "ece") or bool(self.subtasks)
+        return self.statistic not in ("mean", "ece", "corrected") or bool(self.subtasks)
 
     @property
     def columns(self) -> dict[str, str]:
@@ -100,6 +101,8 @@ class MetricSpec:
     def interval_method(self, rows: pd.DataFrame) -> str:
         if self.statistic == "ece":
             return "bootstrap"
+        if self.statistic == "corrected":
+            return "prediction-powered score"
         if self.pooled:
             return "jackknife t"
         return "Wilson" if self.questions(rows)["value"].between(0, 1).all() else "t"
@@ -125,6 +128,11 @@ class MetricSpec:
             value, draws = self.drawn(questions)
             low, high = percentile_interval(value, draws, reflect=True)  # resampling inflates an ECE
             interval = Interval(max(low, 0.0), min(high, 1.0))
+        elif self.statistic == "corrected":
+            value, *ends = corrected_mean(values, questions["label"])
+            if math.isnan(value):
+                return Estimate()
+            interval = Interval(*np.where(np.isinf(ends), np.nan, ends))
         elif not values.between(0, 1).all():
             value, half = values.mean(), stdtrit(len(values) - 1, (1 + LEVEL) / 2) * values.sem()
             interval = Interval(value - half, value + half)
@@ -143,6 +151,8 @@ class MetricSpec:
         if self.pooled:
             before, after = (Pool(self.statistic, self.subtasks, side) for side in (a, b))
             return pooled_change(before, after, resamples=testing.resamples, seed=testing.seed)
+        if self.statistic == "corrected":
+            return corrected_change(a, b)
         if self.statistic == "ece":
             first, second = (side[["confidence", "value"]].to_numpy(float).T for side in (a, b))
             return ece_change(first, second, resamples=testing.resamples, seed=testing.seed, bins=self.bins)

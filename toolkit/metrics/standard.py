@@ -1,5 +1,6 @@
 """The metrics that any graded rows have: the score, its bounds under failures, pass@k and the vote. Knows no task."""
 
+import re
 from dataclasses import dataclass
 
 import pandas as pd
@@ -45,9 +46,32 @@ class MajorityVote(MetricSpec):
         return pd.DataFrame({"value": pd.Series(votes, dtype=float), "samples": 1}).rename_axis("id")
 
 
+@dataclass(frozen=True, kw_only=True)
+class CorrectedMean(MetricSpec):
+    """The mean label, estimated from the grader's own score of each reply and the labels of a random sample.
+
+    In a question that has labels, only the labelled replies count, so that the scores and the labels are of the same.
+    """
+
+    statistic: str = "corrected"
+    complement: bool = False  # it is the share that is not right
+
+    def is_rate(self, rows: pd.DataFrame) -> bool:
+        return bool(rows.filter(["score", "sample_label"]).fillna(0).isin((0, 1)).all(axis=None))
+
+    def questions(self, rows: pd.DataFrame) -> pd.DataFrame:
+        rows = rows.reindex(columns=["id", "reply", "grader_score", "sample_label"]).dropna(subset="reply")
+        cells = pd.DataFrame({"value": rows["grader_score"], "label": rows["sample_label"]}, dtype=float)
+        cells = (1 - cells if self.complement else cells).set_axis(rows["id"])
+        labelled = cells["label"].notna()
+        kept = cells[(labelled == labelled.groupby("id").transform("any")).to_numpy()]
+        means = kept.groupby("id", sort=False).mean().assign(samples=cells.groupby("id").size())
+        return means.fillna({"value": means["value"].mean() if means["value"].count() else 0})
+
+
 def label(name: str) -> str:
     """What a table or a figure calls a metric."""
-    return LABELS.get(name, name)
+    return LABELS.get(name, re.sub("_corrected$", ", corrected", name))
 
 
 def bounds(main: MetricSpec) -> list[Bound]:

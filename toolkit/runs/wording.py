@@ -22,6 +22,7 @@ LOW_MASS = 0.1  # of the next token's probability; options that hold less say li
 GRADERS = {
     "rules": "rules for {kind} answers",
     "llm": "rules for {kind} answers, with {model} extracting the answer where they found none",
+    "rubric": "a model as judge",
     "script": "the script {script}",
     "function": "the function {function}",
     "refusal": "the refusal detector {detector}",
@@ -35,6 +36,7 @@ TESTS = {  # by the name that a paired test gives itself
     "permutation": "a 95% bootstrap interval widened for bias, with a p from a permutation test",
     "sequential": "a 95% confidence sequence, with an anytime-valid two-sided p from a mixture betting test",
     "jackknife": "a 95% jackknife t interval, with a two-sided p from a permutation test",
+    "recovered": "a 95% interval recovered from each side's prediction-powered one, with a p from that interval",
     "log t": "a 95% t interval on the log scale, in nats a token over the whole vocabulary",
 }
 PRECISIONS = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
@@ -126,7 +128,8 @@ def status_notes(rows: pd.DataFrame, measure: str) -> list[Note]:
     if count := counts["no_answer"]:
         notes.append(Note("no_answer", f"Gave no answer, and counted as wrong: {count}."))
     if count := int((rows["status"].eq("ok") & rows["score"].isna()).sum()):
-        notes.append(Note("not_graded", f"Not graded for lack of a gold answer, and left out of {measure}: {count}."))
+        text = f"Not graded for lack of a gold answer or a verdict, and left out of {measure}: {count}."
+        notes.append(Note("not_graded", text))
     if counts["cut_off"] + counts["no_answer"] and (rows["score"] < 0).any():
         text = (
             "Those score 0, which is above some answers' scores, so silence raises the mean; shift the grader's scale."
@@ -228,7 +231,7 @@ def answering_words(about: Json, *, ranked_by: str = "summed log-probability") -
         origin = "The replies were produced elsewhere" + (
             f", and read from a file with SHA-256 {file[:12]}" if file else ""
         )
-        return f"{origin}. They were {_grading_words(about['grader']) if about['grader'] else 'not graded'}."
+        return f"{origin}. They were {_grading_words(about['grader'])}."
     if about["method"] == "perplexity":
         return (
             f"Each token was scored once, in windows of up to {about['window']:,} tokens that start each text afresh."
@@ -244,7 +247,9 @@ def answering_words(about: Json, *, ranked_by: str = "summed log-probability") -
     return f"{_sampling_words(about['sampling'])} They were {_grading_words(about['grader'])}."
 
 
-def _grading_words(grader: Json) -> str:
+def _grading_words(grader: Json | None) -> str:
+    if not grader:
+        return "not graded"
     return f"graded by {GRADERS.get(grader['type'], 'the {type} grader').format_map(defaultdict(str, grader))}"
 
 
@@ -269,7 +274,7 @@ def exclusion_words(rows: pd.DataFrame) -> str:
         if counts[s]
     ]
     if ungraded := int((rows["status"].eq("ok") & rows["score"].isna()).sum()):
-        out.append(f"{ungraded:,} with no gold answer")
+        out.append(f"{ungraded:,} with no gold answer or verdict")
     counted_wrong = f"Of {counted(len(rows), 'case')}, {listed(wrong)} counted as wrong. " if wrong else ""
     return counted_wrong + (f"We excluded {listed(out)}." if out else "No case was excluded.")
 

@@ -1,0 +1,206 @@
+"""What an evaluation does with the user's labels: taking them, and saying what came of them."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
+from typing import Self
+
+import pandas as pd
+
+from toolkit.core.checks import whole_number
+from toolkit.core.errors import InputError
+from toolkit.core.files import PathLike, write_atomically
+from toolkit.core.notes import Note, as_stored, restored
+from toolkit.core.records import Json
+from toolkit.evaluation.agreement import Agreement, sample_logs, sample_words
+from toolkit.evaluation.label_files import USUAL, is_kept, read_kept, table_labels
+from toolkit.evaluation.labels import Label, drawn, labelled, logs_of, placed, reply_of
+from toolkit.evaluation.scales import Scale, scale_of
+from toolkit.loaders import read_table
+from toolkit.loaders.loading import refuse
+from toolkit.loaders.questions import names
+from toolkit.metrics.metric import MetricSpec
+from toolkit.metrics.standard import SCORE, CorrectedMean
+from toolkit.runs import Run
+from toolkit.runs.provenance import with_notes
+from toolkit.runs.rows import Row, records
+from toolkit.runs.wording import counted, labeller_words, model_label
+
+
+class Labelled(Run):
+    """Labels are kept in the rows, so they go wherever those go."""
+
+    @property
+    def takes_labels(self) -> bool:
+        """Whether it has replies that a grader of ours reads."""
+        written = self.provenance.get("method", "generate") == "generate" and self.rows["reply"].notna().any()
+        return bool(written) and not self.provenance.get("task", {}).get("leads")
+
+    @property
+    def scale(self) -> Scale:
+        if not self.takes_labels:
+            raise InputError("labels are of replies that a grader reads, and this run has none")
+        return scale_of(self.provenance, self.rows)
+
+    def with_labels(
+        self,
+        source: object,
+        *,
+        random: bool | None = None,
+        by: str | None = None,
+        label: str | None = None,
+        id: str | None = None,
+        question: str | None = None,
+        reply: str | None = None,
+        values: Mapping[object, object] | None = None,
+        encoding: str | None = None,
+        sheet: str | None = None,
+        header: Sequence[str] | None = None,
+    ) -> Self:
+        """Take labels from a file. Each stays with its reply when the run is graded again, saved or opened.
+
+        Args:
+            source: A table, as for `tk.load`; or the file in which the row browser kept labels, with no other argument.
+            random: True if the replies were drawn at random: the labels then measure the grader and correct its
+                estimate. False if someone chose them: they then override its verdicts.
+            by: Who gave them, for the methods text, such as "two of the authors", or "model-labelled".
+            label, id, question, reply: Name columns. A label of another reply than this run's is left out.
+            values: What the file's own words mean, such as {"good": "pass", "bad": "fail"}.
+            encoding, sheet, header: As in `tk.load`.
+
+        Returns:
+            A new EvalRun.
+
+        Example:
+            >>> run.with_labels("labels.csv", random=True, by="the first author").summary
+        """
+        scale, named = self.scale, {"label": label, "id": id, "question": question, "reply": reply}
+        model, notes = model_label(self.provenance["model"]), list[Note]()
+        if is_kept(source):
+            refuse("the row browser's file", random=random, by=by, values=values, **named)
+            if not placed(self.rows, labels := read_kept(str(source))):
+                raise InputError(f"{source} has no label of a reply that {model} gave in this run")
+        else:
+            expect = [name for role in USUAL for name in names(named[role], USUAL[role])]
+            table = read_table(source, expect=expect, encoding=encoding, sheet=sheet, header=header)
+            if not isinstance(random, bool):
+                raise InputError(
+                    "say how these replies were picked: random=True for a random sample, which corrects the estimate, "
+                    "or random=False for ones that someone chose, which override the grader"
+                )
+            about = {"use": "sample" if random else "override", "by": labeller(by), "rubric": scale.rubric}
+            labels, notes = table_labels(table, named, values or {}, self.rows, model, scale, about)
+        vars(new := copy(self)).update(vars(self), provenance=with_notes(self.provenance, *notes))
+        new.add_labels(labels)
+        return new
+
+    def label_sheet(self, n: int, path: PathLike | None = None) -> pd.DataFrame:
+        """Draw a random sample of the replies, without their verdicts, to be labelled elsewhere.
+
+        Args:
+            n: How many. Each is to another question, and they are those that the row browser would show.
+            path: A CSV file to write them to as well.
+
+        Returns:
+            A table with an empty column `label`. Once that is filled, `with_labels` takes it.
+
+        Example:
+            >>> run.label_sheet(100, "to_label.csv")
+        """
+        from toolkit.paper.files import csv_text
+
+        refusal, places = self.scale.refusal, drawn(self.rows)[: whole_number("n", n, 1)]
+        rows = records(self.rows.take(places))
+        sheet = pd.DataFrame(reply_of(row) | {"choices": row["choices"], "gold": row["gold"]} for row in rows)
+        unused = [name for name in ("choices", "gold") if refusal or not any(row[name] for row in rows)]
+        sheet = sheet.drop(columns=unused).assign(label=None)
+        if path is not None:
+            write_atomically(path, csv_text(sheet).encode("utf-8-sig"))
+        return sheet
+
+    def agreement(self) -> Agreement:
+        """Measure the grader against the labels of the random sample.
+
+        Returns:
+            An Agreement. Its summary has the agreement and kappa, and `.confusion` the confusion matrix, all with
+            95% intervals.
+
+        Example:
+            >>> run.agreement().confusion
+        """
+        if not (found := self._agreement):
+            raise InputError(
+                "no reply of this run has both a verdict and a label from a random sample; label some in "
+                "tk.widgets.browse(run, label=30), or use run.with_labels"
+            )
+        return found
+
+    def add_labels(self, labels: Iterable[Label]) -> None:
+        """In place. The note on overrides is recorded, so that a release which knows none still shows it."""
+        self.rows = labelled(self.rows, labels, self._measured)
+        notes = [note for note in restored(self.provenance.get("notes", [])) if note.code != "overrides"]
+        notes += [Note("overrides", words) for words in self._override_words()]
+        if notes or "notes" in self.provenance:
+            self.provenance = self.provenance | {"notes": as_stored(notes)}
+
+    def footnotes(self) -> list[str]:
+        logs = sample_logs(self.rows)
+        sample = f"Corrected by a random sample of {counted(len(logs), 'reply', 'replies')}, {labeller_words(logs)}."
+        return [*super().footnotes(), *self._override_words(), *[sample] * bool(logs)]
+
+    @abstractmethod
+    def _measured(self, row: Row) -> Row:
+        """The row with the columns of its task's metrics."""
+
+    @property
+    def _agreement(self) -> Agreement | None:
+        found = Agreement(self.rows, self.provenance)
+        return found if sample_logs(self.rows) and len(found.pairs) else None
+
+    def _with_corrected(self, metrics: Sequence[MetricSpec]) -> list[MetricSpec]:
+        """Each that the labels correct is followed by its corrected one: the first, and a refusal task's rate."""
+        if not sample_logs(self.rows):
+            return list(metrics)
+        first = metrics[0] if self.rows["sample_label"].dropna().isin((0, 1)).all() else SCORE
+        found = [metrics[0], CorrectedMean(f"{first.name}_corrected")]
+        for one in metrics[1:]:
+            sense: Json = {"complement": True, "higher_is_better": one.higher_is_better}
+            found += [one, CorrectedMean(f"{one.name}_corrected", **sense)] if one.field == "unwanted" else [one]
+        return found
+
+    def _override_words(self) -> list[str]:
+        logs, graded = [*logs_of(self.rows, "override").values()], logs_of(self.rows, "graded").values()
+        changed = sum("score" in cells for cells in graded)
+        words = f"Overrides, {labeller_words(logs)}, stand in place of {counted(len(logs), 'verdict')}"
+        return [f"{words}, and changed the score of {changed:,}."] * bool(logs)
+
+    def _label_notes(self) -> list[Note]:
+        logs, notes = [*logs_of(self.rows, "label").values()], []
+        if sample := sample_logs(self.rows):
+            measured = f" The grader {found.in_words}." if (found := self._agreement) else ""
+            notes.append(Note("labels", sample_words(self.rows) + measured))
+        if waiting := len(logs) - len(sample):
+            text = f"Labels that do not count until the replies drawn before them have one too: {waiting:,}."
+            notes.append(Note("labels_waiting", text))
+        logs += logs_of(self.rows, "override").values()
+        if logs and (rubric := self.scale.rubric) and (other := sum(log["rubric"] not in ("", rubric) for log in logs)):
+            text = f"Labels given under another rubric or scale, which hold only if this one asks the same: {other:,}."
+            notes.append(Note("labels_other_rubric", text))
+        return notes
+
+    def _label_methods(self) -> list[str]:
+        if not sample_logs(self.rows):
+            return self._override_words()
+        return [
+            *self._override_words(),
+            sample_words(self.rows),
+            found.measured_words() if (found := self._agreement) else "",
+            "The corrected estimate combines those labels with the grader's own scores of all replies, by "
+            "prediction-powered inference with power tuning (PPI++), with the question as the unit.",
+        ]
+
+
+def labeller(by: object) -> str:
+    if not (isinstance(by, str) and by.strip()):
+        raise InputError('say who gave the labels, such as by="two of the authors" or by="model-labelled"')
+    return by.strip()
