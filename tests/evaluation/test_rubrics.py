@@ -195,15 +195,14 @@ def test_a_rubric_also_grades_loaded_replies_that_lack_a_gold_answer():
         ({"rubric": " "}, "a rubric is"),
         ({"rubric": ["Be brief.", "clear"]}, "as a dict"),
         ({"rubric": {"reason": "It gives one."}}, "another name"),
+        ({"items": ["gsm8k", "demo"]}, "look like names"),
         ({"scale": (5, 1)}, "scale is"),
         ({"readout": "json"}, "readout must be"),
-        ({"items": "refusal_demo"}, "reference=False"),
+        ({"items": tk.Task("r", "refusal", loader=[tk.Item("0", "Why?", "refused")])}, "reference=False"),
     ],
 )
 def test_a_mistake_is_named_before_any_model_is_asked(options, words):
     model = writer()
-    if "items" in options:
-        options = {"items": tk.Task("r", "refusal", loader=[tk.Item("0", "Why?", "refused")])}
     with pytest.raises(InputError, match=words):
         judged(model, model, **options)
     assert not model.requests

@@ -123,12 +123,16 @@ class Preferences(Run):
         return (plot_ratings if len(self.models) > 2 else plot_win_rate)(lines, judge, self.footnotes(), ax)
 
     def display_table(self) -> pd.DataFrame:
-        lines = self.summary.to_dict("records")
-        of = [" against ".join(filter(None, [line["model"], line["against"]])) or "the judge" for line in lines]
-        cells = {"metric": [LABELS[line["metric"]] for line in lines], "of": of}
-        return pd.DataFrame(
-            cells | {"value [95% interval]": [*map(_in_figures, lines)], "n": [line["n"] for line in lines]}
-        )
+        from toolkit.paper.style import short_names
+        from toolkit.paper.tables import Cell
+
+        short, cells = dict(zip(self.models, short_names(self.models, width=200), strict=True)), []
+        for line in self.summary.to_dict("records"):
+            sides = " v. ".join(short[name] for name in (line["model"], line["against"]) if name)
+            label = LABELS[line["metric"]] + f": {sides}" * (line["metric"] in ("rating", "win_rate"))
+            value, bracket, interval = _in_figures(line).partition("[")
+            cells.append([label, Cell(value.strip(), bracket + interval), line["n"]])
+        return pd.DataFrame(cells, columns=["metric", "value [95% interval]", "n"])
 
     @cached_property
     def _ratings(self) -> tuple[pd.DataFrame, bool]:

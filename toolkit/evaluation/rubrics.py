@@ -97,7 +97,7 @@ def reference_of(row: Row) -> str | None:
     return f"{row['gold']}) {option}" if option else (row["gold"] or "").strip() or None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class RubricJudge(BatchGrader):
     """A reply's score is the mean of its grades, each mapped to 0 to 1."""
 

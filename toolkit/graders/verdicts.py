@@ -36,15 +36,17 @@ class Query(NamedTuple):
     text: str
     options: tuple[str, ...]
     choose: str
+    cue: str = ""  # ends the prompt
 
     @property
     def for_one_token(self) -> str:
         unit = "number" if self.options[0].isdigit() else "word" if self.options[0][1:] else "letter"
-        return f"{self.text} Answer with one {unit}: {self.choose}."
+        return f"{self.text} Answer with one {unit}: {self.choose}.{self.cue}"
 
     @property
     def for_text(self) -> str:
-        return f'{self.text} Give your reason briefly. Then end with the line "Verdict: X", where X is {self.choose}.'
+        form = f'Give your reason briefly. Then end with the line "Verdict: X", where X is {self.choose}.'
+        return f"{self.text} {form}{self.cue}"
 
 
 def inert(text: str, special: Iterable[str] = ()) -> str:

@@ -46,6 +46,8 @@ def read_items(
         check_ids("the list", enumerate((item.id for item in source), 1))
         return Items.of(source)[:]
     if isinstance(source, list | tuple) and all(isinstance(text, str) for text in source):
+        if source and all(re.fullmatch(r"[\w./:~-]+", text, re.A) for text in source):
+            raise InputError(f"a list of texts is a list of questions, and these look like names: {source!r:.80}")
         source = [{"question": text} for text in source]
     expect = [*names(columns.get("question"), QUESTION), *names(columns.get("answer"), ANSWER)]
     table = read_table(source, expect=expect, encoding=encoding, sheet=sheet, header=header)

@@ -87,7 +87,10 @@ def _chances(grader: Json, rows: pd.DataFrame) -> list[Chances]:
 
 
 def _is_same(judge: Json, model: Json) -> bool:
-    """By the weights where both sides know them, and else by name, with or without the owner's."""
+    """By the weights, or by what two servers report, and else by name, with or without the owner's."""
+    served = [{one.get("id") for one in side.get("models", ())} - {None} for side in (judge, model)]
+    if all(served):
+        return served[0] == served[1]
     if judge.get("fingerprint") and model.get("fingerprint"):
         return judge["fingerprint"] == model["fingerprint"]
     ours, theirs = (

@@ -1,7 +1,7 @@
 """A model as judge: queries in, rulings out, through its own stream and cache. Knows no rubric and no row."""
 
 import math
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from itertools import count
@@ -51,16 +51,14 @@ class Judge:
         passing = (*FINDINGS, "connections", "timeout", "retries")
         return as_saved({name: value for name, value in self.model.provenance().items() if name not in passing})
 
-    def findings(self) -> Json:
-        return {}
-
     def special_tokens(self) -> list[str]:
         codec = getattr(self.model, "codec", None)
         added = codec.tokenizer.added_tokens_decoder.values() if codec else ()
         return [token.content for token in added if token.special and len(token.content) > 1]
 
     def stream(self, queries: Sequence[Query]) -> Outcomes:
-        left = dict(enumerate(queries))
+        cue = "\nAnswer:" * self.model.lacks_template  # or a base model would go on with the question
+        left = {index: query._replace(cue=cue) for index, query in enumerate(queries)}
         try:
             if left and self._reads_one_token():
                 yield from self._explained(self._by_probability(left)) if self.explain else self._by_probability(left)
@@ -78,7 +76,7 @@ class Judge:
     def _by_probability(self, left: dict[int, Query]) -> Outcomes:
         """Takes out of `left` those that it settles. A model that gives no log-probability at all leaves them all."""
         places = [index for index, query in left.items() if not any(map(_spans_tokens, query.options))]
-        failures, works = [], False
+        failures, works = dict[int, Outcome](), False
         try:
             for batch in [places[:1], places[1:]] if self.model.threads else [places]:  # one shows if a server can
                 requests = [NextTokenRequest(left[index].for_one_token, left[index].options) for index in batch]
@@ -87,16 +85,14 @@ class Judge:
                         query = left[index := batch[outcome.index]]
                         works |= outcome.status == "ok"
                         if outcome.status != "ok":
-                            failures.append(replace(outcome, index=index, value=Ruling(None, query.for_one_token)))
+                            failures[index] = outcome
                         elif ruling := _likeliest(query, outcome.value):
                             del left[index]
                             yield replace(outcome, index=index, value=ruling)
-        except (BackendError, InputError):
-            if works:
-                raise
-        for outcome in failures if works else ():
-            del left[outcome.index]
-            yield outcome
+        except (BackendError, InputError) as error:  # the second, for a verdict that is not one token
+            failures = {index: Outcome(index, "error", error=str(error)) for index in left} | failures
+        for index, outcome in failures.items() if works else ():
+            yield replace(outcome, index=index, value=Ruling(None, left.pop(index).for_one_token))
 
     def _by_text(self, left: dict[int, Query]) -> Outcomes:
         """An unreadable verdict that comes from the cache is asked for again, under the next seed."""
@@ -111,12 +107,11 @@ class Judge:
                         del left[index]
                         yield read
 
-    def _explained(self, outcomes: Outcomes) -> Generator[Outcome, None, None]:
+    def _explained(self, outcomes: Outcomes) -> Outcomes:
         """Verdicts stand even where no reason comes."""
-        settled = [*outcomes]
-        ruled = {place: one.value for place, one in enumerate(settled) if one.status == "ok"}
-        places, requests = [*ruled], [GenerateRequest(_asking_why(one), self.sampling) for one in ruled.values()]
-        left = dict(enumerate(settled))
+        left = {outcome.index: outcome for outcome in outcomes}
+        places = [index for index, outcome in left.items() if outcome.status == "ok"]
+        requests = [GenerateRequest(_asking_why(left[index].value), self.sampling) for index in places]
         with suppress(BackendError), closing(self.model.stream(requests)) as reasons:
             for reason in reasons:
                 if reason.status == "ok":
