@@ -67,7 +67,13 @@ def keep(path: PathLike, label: Label) -> None:
 
 
 def table_labels(
-    table: Table, named: Json, values: Mapping[object, object], rows: pd.DataFrame, model: str, scale: Scale, about: Json
+    table: Table,
+    named: Json,
+    values: Mapping[object, object],
+    rows: pd.DataFrame,
+    model: str,
+    scale: Scale,
+    about: Json,
 ) -> tuple[list[Label], list[Note]]:
     """`named` has the user's names for the columns, and `about` the fields that all the labels share."""
     required = [role for role in USUAL if named[role] or role == "label"]

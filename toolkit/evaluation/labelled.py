@@ -10,7 +10,7 @@ import pandas as pd
 from toolkit.core.checks import whole_number
 from toolkit.core.errors import InputError
 from toolkit.core.files import PathLike, write_atomically
-from toolkit.core.notes import Note, as_stored, restored
+from toolkit.core.notes import Note
 from toolkit.core.records import Json
 from toolkit.evaluation.agreement import Agreement, sample_logs, sample_words
 from toolkit.evaluation.label_files import USUAL, is_kept, read_kept, table_labels
@@ -21,7 +21,7 @@ from toolkit.loaders.loading import refuse
 from toolkit.loaders.questions import names
 from toolkit.metrics.metric import MetricSpec
 from toolkit.metrics.standard import SCORE, CorrectedMean
-from toolkit.runs import Run
+from toolkit.runs import Run, judged
 from toolkit.runs.provenance import with_notes
 from toolkit.runs.rows import Row, records
 from toolkit.runs.wording import counted, labeller_words, model_label
@@ -83,12 +83,7 @@ class Labelled(Run):
         else:
             expect = [name for role in USUAL for name in names(named[role], USUAL[role])]
             table = read_table(source, expect=expect, encoding=encoding, sheet=sheet, header=header)
-            if not isinstance(random, bool):
-                raise InputError(
-                    "say how these replies were picked: random=True for a random sample, which corrects the estimate, "
-                    "or random=False for ones that someone chose, which override the grader"
-                )
-            about = {"use": "sample" if random else "override", "by": labeller(by), "rubric": scale.rubric}
+            about = origin(random, by) | {"rubric": scale.rubric}
             labels, notes = table_labels(table, named, values or {}, self.rows, model, scale, about)
         vars(new := copy(self)).update(vars(self), provenance=with_notes(self.provenance, *notes))
         new.add_labels(labels)
@@ -136,12 +131,8 @@ class Labelled(Run):
         return found
 
     def add_labels(self, labels: Iterable[Label]) -> None:
-        """In place. The note on overrides is recorded, so that a release which knows none still shows it."""
+        """In place, as the row browser gives them."""
         self.rows = labelled(self.rows, labels, self._measured)
-        notes = [note for note in restored(self.provenance.get("notes", [])) if note.code != "overrides"]
-        notes += [Note("overrides", words) for words in self._override_words()]
-        if notes or "notes" in self.provenance:
-            self.provenance = self.provenance | {"notes": as_stored(notes)}
 
     def footnotes(self) -> list[str]:
         logs = sample_logs(self.rows)
@@ -171,11 +162,13 @@ class Labelled(Run):
     def _override_words(self) -> list[str]:
         logs, graded = [*logs_of(self.rows, "override").values()], logs_of(self.rows, "graded").values()
         changed = sum("score" in cells for cells in graded)
-        words = f"Overrides, {labeller_words(logs)}, stand in place of {counted(len(logs), 'verdict')}"
-        return [f"{words}, and changed the score of {changed:,}."] * bool(logs)
+        words = f"We overrode {counted(len(logs), 'verdict')} of the grader's ({labeller_words(logs)})"
+        apart = " Each criterion's own figure is still the judge's." * bool(judged.metrics(self.provenance))
+        return [f"{words}, which changed {counted(changed, 'score')}.{apart}"] * bool(logs)
 
     def _label_notes(self) -> list[Note]:
-        logs, notes = [*logs_of(self.rows, "label").values()], []
+        logs = [*logs_of(self.rows, "label").values()]
+        notes = [Note("overrides", words) for words in self._override_words()]
         if sample := sample_logs(self.rows):
             measured = f" The grader {found.in_words}." if (found := self._agreement) else ""
             notes.append(Note("labels", sample_words(self.rows) + measured))
@@ -198,6 +191,16 @@ class Labelled(Run):
             "The corrected estimate combines those labels with the grader's own scores of all replies, by "
             "prediction-powered inference with power tuning (PPI++), with the question as the unit.",
         ]
+
+
+def origin(random: object, by: object) -> Json:
+    """What a table cannot show of its labels."""
+    if not isinstance(random, bool):
+        raise InputError(
+            "say how these replies were picked: random=True for a random sample, which corrects the estimate, "
+            "or random=False for ones that someone chose, which override the grader"
+        )
+    return {"use": "sample" if random else "override", "by": labeller(by)}
 
 
 def labeller(by: object) -> str:

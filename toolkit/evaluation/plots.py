@@ -117,6 +117,26 @@ def plot_groups(summary: pd.DataFrame, column: str, ax: Axes | None) -> Figure:
         return figure_of(ax)
 
 
+def plot_confusion(cells: pd.DataFrame, title: str, ax: Axes | None) -> Figure:
+    """Each cell is shaded by its share of its label's row. Where there is room, it gives that with its interval."""
+    shares = cells.pivot(index="label", columns="grader", values="value")
+    with canvas(ax, cells, height=0.95 + (0.5 if len(shares) == 2 else 0.27) * len(shares)) as ax:
+        ax.pcolormesh(shares.fillna(0), cmap="Blues", vmin=0, vmax=1.15, edgecolor="white", linewidth=1)
+        for place, cell in enumerate(cells.itertuples()):
+            roomy = len(shares) == 2 and pd.notna(cell.value)
+            text = f"{cell.count}" + f"\n{cell.value:.0%} [{cell.ci_low:.0%}, {cell.ci_high:.0%}]" * roomy
+            (y, x), colour = divmod(place, len(shares)), "white" if cell.value > 0.65 else INK
+            ax.text(x + 0.5, y + 0.5, text, ha="center", va="center", fontsize=7.5, color=colour)
+        middles = [place + 0.5 for place in range(len(shares))]
+        ax.set_xticks(middles, shares.columns)
+        ax.set_yticks(middles, shares.index)
+        ax.set(xlabel="Grader's verdict", ylabel="Label", ylim=(len(shares), 0))
+        ax.set_title(title.replace("-", "−"), loc="left")
+        ax.tick_params(length=0)
+        ax.spines[:].set_visible(False)
+        return figure_of(ax)
+
+
 def _depth(lines: pd.DataFrame) -> int:
     """The lines of text that a row needs for its dot, its figure and its marks."""
     return 2 + max(wrapped(f"100.0% ({marks})").count("\n") for marks in lines["marks"])

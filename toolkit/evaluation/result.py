@@ -9,11 +9,13 @@ import pandas as pd
 from toolkit.core.errors import InputError
 from toolkit.core.notes import Note
 from toolkit.core.records import Item, Json
+from toolkit.evaluation.labelled import Labelled
+from toolkit.evaluation.labels import labels_of, unlabelled
 from toolkit.graders import RULES, GraderSpec
 from toolkit.graders.refusal import DetectorSpec
 from toolkit.metrics.metric import MetricSpec
 from toolkit.metrics.standard import SCORE, label, standard_metrics
-from toolkit.runs import Run, wording
+from toolkit.runs import Run, judged, wording
 from toolkit.runs.grading import gradable, regraded
 from toolkit.runs.provenance import grader_provenance, with_notes
 from toolkit.runs.result import KINDS
@@ -29,7 +31,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class EvalRun(Run):
+class EvalRun(Labelled):
     """One model on one task: a row for each sample."""
 
     kind = "eval"
@@ -79,7 +81,7 @@ class EvalRun(Run):
             rated = own[0].is_rate(self.rows) and not own[0].pooled
             taken = {"score", *(metric.name for metric in own)}
             return {one.name: one for one in [*own, *(one for one in usual[1:] if rated and one.name not in taken)]}
-        return {metric.name: metric for metric in [*usual, *own]}
+        return {metric.name: metric for metric in self._with_corrected([*usual, *own])}
 
     def metric(self, name: str | None) -> MetricSpec:
         """The one of that name, with or without the task's name before it; for None, the first."""
@@ -107,12 +109,17 @@ class EvalRun(Run):
 
     @property
     def headline(self) -> str:
-        if "replies" in self.provenance and not self.provenance["grader"]:
-            return f"{self.model} on {self.dataset}: {counted(len(self.rows), 'reply', 'replies')}, not graded"
+        about, more = self.provenance, "".join(f", {mark}" for mark in wording.override_marks(self.rows))
+        for metric in [one for one in self.metrics.values() if one.statistic == "corrected"][:1]:
+            labels = counted(int(self.rows["sample_label"].count()), "label")
+            more += f"; corrected by {labels}, {in_figures(self.line(metric))}"
+        unscored = about.get("method") == "generate" and not self.rows["score"].count()
+        if ("replies" in about or unscored) and not about["grader"]:
+            return f"{self.model} on {self.dataset}: {counted(len(self.rows), 'reply', 'replies')}, not graded{more}"
         line = self.line(self.metric(None))
         found = f"{int(self.rows['correct'].sum())}/{line['n']} correct," if line["metric"] == "accuracy" else "score"
         found = line["metric"] if self._own_lead else found
-        return f"{self.model} on {self.dataset}: {found} {in_figures(line)}" + " by question" * self._uneven
+        return f"{self.model} on {self.dataset}: {found} {in_figures(line)}" + " by question" * self._uneven + more
 
     @property
     def notes(self) -> list[Note]:
@@ -129,7 +136,7 @@ class EvalRun(Run):
             text = f"Intervals are clustered by question, of which there are {rows['id'].nunique()}."
             uneven = " Each weighs the same, though some have more answers than others." * self._uneven
             notes.append(Note("clustered", text + uneven))
-        return notes
+        return notes + judged.notes(self.provenance, rows) + self._label_notes()
 
     def plot(self, ax: "Axes | None" = None, *, metric: str | None = None) -> "Figure":
         """Draw each metric with its interval, above a bar of the outcomes.
@@ -191,6 +198,7 @@ class EvalRun(Run):
         items: Sequence[Item] = (),
         refusal_detector: DetectorSpec = None,
         allow_code_execution: bool = False,
+        progress: bool = True,
     ) -> "EvalRun":
         """Grade the same replies again. It asks the graded model nothing, and cut-off replies stay wrong.
 
@@ -199,9 +207,10 @@ class EvalRun(Run):
             items: Bring corrected gold answers, matched by id.
             refusal_detector: For a refusal task, in place of the one that the run had.
             allow_code_execution: Your consent, where a run opened from a file is graded by running its code.
+            progress: Whether a judge shows a bar.
 
         Returns:
-            A new EvalRun.
+            A new EvalRun, with this one's labels and overrides.
 
         Example:
             >>> run.regrade(lambda reply, gold: gold in reply)
@@ -210,7 +219,7 @@ class EvalRun(Run):
             raise InputError(f"{self.dataset} was measured by {self.provenance['method']}, and has no grader to change")
         if self.provenance.get("method", "generate") != "generate":
             raise InputError("this run picked options by likelihood, so it has no replies to grade")
-        rows, provenance = _corrected(records(self.rows), items), self.provenance
+        rows, provenance = _with_golds(records(unlabelled(self.rows)), items), self.provenance
         task, context = self._made_by or self._reopened(grader, refusal_detector)
         task = replace(task, method="generate")
         context = replace(
@@ -225,8 +234,10 @@ class EvalRun(Run):
             provenance = with_notes(provenance, note)
             provenance["task"] = describe_task(task) | {"grader": provenance["task"]["grader"]}
             rows = [{name: cell for name, cell in row.items() if name not in lost} for row in rows]
-        again = table([*map(task.scoring.measured, regraded(rows, judge))])
-        return EvalRun(again, provenance | grader_provenance(judge), made_by=self._made_by and (task, context))
+        again = table([*map(task.scoring.measured, regraded(rows, judge, progress=progress))])
+        new = EvalRun(again, provenance | grader_provenance(judge), made_by=self._made_by and (task, context))
+        new.add_labels(labels_of(self.rows))
+        return new
 
     def display_table(self) -> pd.DataFrame:
         lines = self._shown(self.summary)
@@ -236,11 +247,14 @@ class EvalRun(Run):
     def _shown(self, lines: pd.DataFrame) -> pd.DataFrame:
         """Where the task has its own name for the first metric, a reader sees that number once."""
         known = self.metrics
-        same = [name for name, one in known.items() if one == replace(one, field="score", statistic="mean")]
+        same = [name for name, one in known.items() if (one.field, one.statistic) == ("score", "mean")]
         own = [metric.name for metric in stored_metrics(self.provenance) if metric.name in same]
         if len(lines) < 2 or not own or own[0] == lines["metric"][0]:
             return lines
         return pd.concat([lines[lines["metric"] == own[0]], lines[lines["metric"] != own[0]][1:]], ignore_index=True)
+
+    def _measured(self, row: Row) -> Row:
+        return (self._made_by[0] if self._made_by else stored_task(self.provenance)).scoring.measured(row)
 
     @property
     def _own_lead(self) -> bool:
@@ -282,15 +296,17 @@ class EvalRun(Run):
             shots,
             f'The system prompt was "{about["system"]}".' if about.get("system") else "",
             wording.answering_words(about),
+            *judged.methods(about, rows),
             *wording.cut_notes(rows),
             wording.exclusion_words(rows),
             "Every question weighs the same." * self._uneven,
             f"Intervals are 95% Wilson intervals{clustered}." * ("Wilson" in others.values()),
             *(f"{name} has a 95% {method} interval." for name, method in others.items() if method != "Wilson"),
+            *self._label_methods(),
         ]
 
 
-def _corrected(rows: list[Row], items: Sequence[Item]) -> list[Row]:
+def _with_golds(rows: list[Row], items: Sequence[Item]) -> list[Row]:
     corrected = {item.id: item for item in items}
     if corrected and not any(row["id"] in corrected for row in rows):
         raise InputError(f"none of these items has an id of this run, such as {rows[0]['id']!r}")

@@ -76,7 +76,9 @@ def scale_of(provenance: Json, rows: pd.DataFrame) -> Scale:
         steps = {str(step): (step - low) / (high - low) for step in range(low, high + 1)}
         asked = "How many of the criteria does the reply meet?"
         if grader.get("scale"):
-            asked = f"From {low} to {high}, how well does the reply meet the rubric{', on average' * (len(criteria) > 1)}?"
+            asked = (
+                f"From {low} to {high}, how well does the reply meet the rubric{', on average' * (len(criteria) > 1)}?"
+            )
         return Scale(asked, steps if len(steps) <= MOST_STEPS else {}, (low, high), criteria)
     if criteria or not grader:
         return Scale("Does the reply pass?", passing, criteria=criteria)

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from statistics import median
 from typing import TYPE_CHECKING
@@ -90,6 +90,15 @@ def override_marks(rows: pd.DataFrame) -> list[str]:
     """What a table says beside a value in which some verdicts are not the grader's."""
     count = int(rows["overridden"].eq(True).sum()) if "label_log" in rows else 0
     return [f"{count:,} overridden"] * bool(count)
+
+
+def labeller_words(labels: Iterable[Json]) -> str:
+    """`labelled by the authors`, or as it stands if it is such as `model-labelled`. Several have their counts."""
+    counts = Counter(label["by"] for label in labels)
+    return listed(
+        f"{'labelled by ' * (not by.endswith(('labelled', 'labeled')))}{by}" + f" ({count:,})" * (len(counts) > 1)
+        for by, count in counts.items()
+    )
 
 
 def marked(n: int, marks: Sequence[str]) -> str:

@@ -119,10 +119,10 @@ class EvalForm(Form):
         model = checked_backend(self["model"])
         other = checked_backend(self["other"]) if self["other"] else None
         plan = f"{model.name} is compared with {other.name}." if other else f"{model.name} is evaluated alone."
-        return _as_read(items, plan) + first_prompt(model, lambda one: evaluate(one, **run, progress=False))
+        return as_read(items, plan) + first_prompt(model, lambda one: evaluate(one, **run, progress=False))
 
 
-def _as_read(items: Items, plan: str) -> str:
+def as_read(items: Items, plan: str) -> str:
     found, first = items.source.get("columns", {}), items[:3]
     cells = {
         "id": [item.id for item in first],

@@ -120,6 +120,7 @@ class Results:
         figures: Mapping[str, "Figure"] | None = None,
         venue: str = "neurips",
         columns: int = 1,
+        each: bool = False,
     ) -> View:
         """Save results, write their figures as `tk.export` does, and show what there is to paste into a paper.
 
@@ -127,6 +128,7 @@ class Results:
             results: The methods are the first one's, and the table the last one's. None is passed over.
             figures: More figures of the first, by name.
             venue, columns: As in `tk.export`.
+            each: Whether to show the methods and the table of every result.
 
         Returns:
             The methods, the table in LaTeX, and links to the files.
@@ -145,7 +147,8 @@ class Results:
                 files = export(figure, path, venue=venue, columns=columns)  # type: ignore[arg-type]
                 lines.append(f"<li>{escape(name)}: {' · '.join(link(f, f.suffix[1:].upper()) for f in files)}</li>")
             lines.append("</ul></li>")
-        methods, latex = given[0].methods(), given[-1].to_latex()
+        methods = "\n\n".join(result.methods() for result in (given if each else given[:1]))
+        latex = "\n\n".join(result.to_latex() for result in (given if each else given[-1:]))
         stopped = notice("PARTIAL: these files are of work that was stopped.") * any(map(_stopped, given))
         return View(
             f"{stopped}<h4>Methods</h4>{prose(methods, 'max-width:60em')}<h4>Table</h4>{block(latex, SHADED)}"

@@ -31,7 +31,8 @@ class Side:
 
 class Answers:
     """`rows` holds the sides' own columns. `marks` has, for each of them, its `line` (the question, numbered in order
-    of appearance), its `side` and its `run` (places in `names` and `sides`), its `verdict`, `score` and `answer`."""
+    of appearance), its `side` and its `run` (places in `names` and `sides`), its `verdict`, `score` and `answer`,
+    whether it is `overridden`, and the `label gap` between its grader and its label."""
 
     def __init__(self, source: Sources) -> None:
         self.sides = _sides(source)
@@ -48,6 +49,9 @@ class Answers:
         verdict = pd.Series(np.select([*ends, score.notna()], VERDICTS[:3], ""), dtype="str")
         verdict = self.column("status").map(WORDS).astype("str").fillna(verdict)
         marks = {"line": _lines(rows, run, side), "side": side, "run": run, "verdict": verdict, "score": score}
+        own = rows if "label_log" in rows else rows[[]]
+        label, graded, overridden = (own.get(name, np.nan) for name in ("sample_label", "grader_score", "overridden"))
+        marks |= {"overridden": overridden == 1, "label gap": abs(label - graded)}
         self.marks = pd.DataFrame(marks | {"answer": self.spelled("extracted")})
 
     def column(self, name: str) -> pd.Series:

@@ -54,12 +54,18 @@ function reveal(mark) {
   if (mark) mark.closest("pre").scrollTop = mark.offsetTop - mark.closest("pre").clientHeight / 3;
 }
 
+function expandable(node) {
+  for (const pre of node.querySelectorAll("pre")) {
+    pre.parentNode.querySelector(".eb-expand").hidden = pre.scrollHeight <= pre.clientHeight;
+  }
+}
+
 function pairs(list, search, kind) {
   const pair = ([name, text]) => h("div", { class: "eb-pair" }, h("span", {}, name), h("span", {}, marked(text, search)));
   return list.length > 0 && h("div", { class: kind }, list.map(pair));
 }
 
-function openRow({ sides }, search, choose) {
+function openRow({ sides }, search, choose, override) {
   const present = sides.filter((side) => side.samples.length);
   const shared = (name) => present.every((side) => JSON.stringify(side[name]) === JSON.stringify(present[0][name]));
   const asked = (side) => side.asked.map((one) => block(one, search));
@@ -78,6 +84,7 @@ function openRow({ sides }, search, choose) {
       side.said.map((one) => block(one, search)),
       options.length > 0 && h("div", { class: "eb-options" }, options),
       pairs(side.grading, search, "eb-grading"),
+      side.choices && overriding(side, override),
       !shared("metadata") && metadata(side),
       pairs(side.facts, "", "eb-facts"));
   };
@@ -139,10 +146,12 @@ function render({ model, el }) {
   let pane = null; // and how that is drawn
   let room = 70; // the width, in em
   let asked = 0;
+  let overrode = false; // whether the next page follows from an override, whose answer brings the open row
   let slow, typing;
 
   const page = () => model.get("page");
-  const current = () => page().lines[cursor];
+  const current = () => page().lines?.[cursor];
+  const blind = () => "at" in model.get("card");
   const notice = h("span", { class: "eb-notice", role: "status" });
 
   function waiting(on) {
@@ -183,7 +192,8 @@ function render({ model, el }) {
   }
 
   function refresh() {
-    if (open && current()) send({ line: current().line });
+    if (open && current() && !(overrode && row?.line === current().line)) send({ line: current().line });
+    overrode = false;
     draw();
   }
 
@@ -194,6 +204,11 @@ function render({ model, el }) {
 
   function choose(index, place) {
     send({ line: row.line, places: row.sides.map((side, at) => (at === index ? place : side.place ?? null)) });
+  }
+
+  function override(place, word) {
+    overrode = true;
+    send({ override: word, place, line: row.line, places: row.sides.map((side) => side.place ?? null) });
   }
 
   function stepSamples(step) {
@@ -226,14 +241,17 @@ function render({ model, el }) {
     (value) => ask({ side: value ? Number(value) : null }));
   const [chips, scores, foot] = ["eb-chips", "eb-scores", "eb-foot"].map((kind) => h("div", { class: kind }));
   const grid = h("div", { class: "eb-grid", tabindex: 0, role: "group", "aria-label": `Rows. ${KEYS}` });
-  const root = h("div", { class: "eb-browser", onkeydown: key },
-    h("style", {}, `.${plan.copy} { display: none }`),
-    h("div", { class: "eb-bar" }, search, groups, plan.runs.length > 1 && sides), chips, scores, grid, foot,
+  const sample = plan.labelling && h("button", { onclick: () => send({ go: null }) }, "Label a random sample");
+  const rows = h("div", { class: "eb-rows" },
+    h("div", { class: "eb-bar" }, search, groups, plan.runs.length > 1 && sides, sample), chips, scores, grid, foot,
     h("div", { class: "eb-keys" }, KEYS));
+  const desk = h("div", { class: "eb-card", tabindex: 0, role: "group", "aria-label": "Labelling" });
+  const root = h("div", { class: "eb-browser", onkeydown: key }, h("style", {}, `.${plan.copy} { display: none }`), rows, desk);
 
   function key(event) {
     if (event.ctrlKey || event.metaKey || event.altKey || (event.shiftKey && event.key === "Enter")) return;
     event.stopPropagation(); // or the notebook would take the key, and x would cut the cell
+    if (blind()) return cardKey(event, model.get("card"), send);
     const toggle = () => { open = !open; refresh(); };
     const close = () => { open = false; grid.focus(); draw(); };
     const down = () => move(cursor + 1);
@@ -251,7 +269,20 @@ function render({ model, el }) {
     act();
   }
 
+  function onCard() {
+    const focused = root.contains(document.activeElement);
+    [rows.hidden, desk.hidden] = [blind(), !blind()];
+    desk.replaceChildren(...(blind() ? drawCard(model.get("card"), send, notice) : []));
+    if (blind()) {
+      [open, row, pane] = [false, null, null];
+      for (const part of [chips, scores, grid]) part.replaceChildren();
+      expandable(desk);
+    }
+    if (focused) (blind() ? desk : grid).focus({ preventScroll: true });
+  }
+
   function draw() {
+    if (!page().lines) return;
     const { lines, start, found, counts } = page();
     const text = page().query.search.trim();
     const focused = root.contains(document.activeElement) && document.activeElement;
@@ -318,16 +349,15 @@ function render({ model, el }) {
     if (message.error) notice.textContent = message.error;
     else if (message.row) {
       row = message.row;
-      pane = openRow(row, query.search.trim(), choose);
+      pane = openRow(row, query.search.trim(), choose, override);
+      overrode = false;
       draw();
-      for (const pre of pane.querySelectorAll("pre")) {
-        reveal(pre.querySelector(".eb-found") ?? pre.querySelector(".eb-evidence"));
-        pre.parentNode.querySelector(".eb-expand").hidden = pre.scrollHeight <= pre.clientHeight;
-      }
+      for (const pre of pane.querySelectorAll("pre")) reveal(pre.querySelector(".eb-found") ?? pre.querySelector(".eb-evidence"));
+      expandable(pane);
       if (document.activeElement === grid) {
         for (const node of [pane, grid.querySelector(".eb-current")]) node?.scrollIntoView({ block: "nearest" });
       }
-    } else {
+    } else if (buffers?.length) {
       const href = URL.createObjectURL(new Blob(buffers, { type: "text/csv" }));
       h("a", { href, download: "rows.csv" }).click();
       setTimeout(() => URL.revokeObjectURL(href), 60_000);
@@ -338,17 +368,20 @@ function render({ model, el }) {
     const em = Math.floor(contentRect.width / parseFloat(getComputedStyle(root).fontSize));
     if (em > 0 && em !== room) {
       room = em;
-      requestAnimationFrame(draw);
+      requestAnimationFrame(() => (blind() ? expandable(desk) : draw()));
     }
   });
   resizing.observe(root);
   model.on("change:page", onPage);
+  model.on("change:card", onCard);
   model.on("msg:custom", onMessage);
   el.append(root);
+  onCard();
   draw();
   return () => {
     resizing.disconnect();
     model.off("change:page", onPage);
+    model.off("change:card", onCard);
     model.off("msg:custom", onMessage);
   };
 }

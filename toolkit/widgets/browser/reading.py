@@ -7,8 +7,11 @@ from typing import TYPE_CHECKING
 
 from toolkit.core.errors import InputError
 from toolkit.core.records import LETTERS, Item, Json, Reply, as_messages
+from toolkit.evaluation.labels import COLUMNS as LABEL_COLUMNS
+from toolkit.evaluation.scales import scale_of
 from toolkit.runs import Run
-from toolkit.runs.rows import Row, item_of
+from toolkit.runs.rows import JUDGE, Row, item_of
+from toolkit.runs.wording import labeller_words
 from toolkit.tasks.prompts import conversation
 from toolkit.widgets.browser.cells import label, words
 from toolkit.widgets.browser.table import lettered
@@ -42,6 +45,7 @@ PLACED = {"sample", "status", "correct", "score", "gold", "extracted", "reply", 
 PLACED |= {"choices", "prompt", "error", "grader_log", "metadata", "evidence", "logprobs", "probabilities", "options"}
 PLACED |= {"names", "orders", "logits", "label", "pick", "state_hash", "control", "dataset", "model", "run"}
 PLACED |= {"length", "depth", "predicted", "expected", "example", "type", "missing_letters"}
+PLACED |= {f"{JUDGE}prompt", f"{JUDGE}reason", *LABEL_COLUMNS}
 
 
 def reading(answer: Row, run: Run | None, bench: "Benchmark | None") -> Json:
@@ -49,6 +53,7 @@ def reading(answer: Row, run: Run | None, bench: "Benchmark | None") -> Json:
     row, reply = answer["row"], Reply.from_content(words(answer["row"].get("reply")))
     log, metadata = (row[name] if isinstance(row.get(name), Mapping) else {} for name in ("grader_log", "metadata"))
     said = [_block("Thought", row.get("reasoning") or reply.reasoning), _block("Reply", reply.text)]
+    said += [_block("Judge's prompt", row.get(f"{JUDGE}prompt")), _block("Judge's reason", row.get(f"{JUDGE}reason"))]
     grading = {"gold": lettered(row, "gold"), "grader took": log.get("stated") or lettered(row, "extracted")}
     grading |= {"reason": _reason(row, log, answer["verdict"]), "error": row.get("error")}
     grading |= {"score": answer["score"]} if answer["verdict"] == "scored" else {}
@@ -58,10 +63,40 @@ def reading(answer: Row, run: Run | None, bench: "Benchmark | None") -> Json:
         "asked": list(filter(None, _asked(row, run, bench))),
         "said": list(filter(None, said)),
         "options": _options(row),
-        "grading": _pairs(grading),
+        "grading": _pairs(grading | _labels(row, run)),
         "metadata": _pairs(metadata),
         "facts": _pairs({name: cell for name, cell in row.items() if name not in PLACED}),
     }
+
+
+def blind(row: Row, run: Run) -> list[Json]:
+    """What a labeller sees. It is built up from what was asked and said, so nothing of the grading can be in it."""
+    options = "\n".join(f"{key}. {text}" for key, text in zip(LETTERS, row["choices"], strict=False))
+    grader = run.provenance.get("grader") or {}
+    shown = grader.get("type") != "refusal" and grader.get("reference") is not False
+    blocks = [
+        _block("System prompt", run.provenance.get("system")),
+        _block("Prompt", prompt := row["prompt"] or row["question"]),
+        _block("Options", options * any(option not in (prompt or "") for option in row["choices"])),
+        _block("Reference", lettered(row, "gold") * shown),
+        _block(
+            "Reply" + ", cut off by the token limit" * (row["finish_reason"] == "length"),
+            Reply.from_content(row["reply"]).text.strip() or "(empty)",
+        ),
+    ]
+    return list(filter(None, blocks))
+
+
+def _labels(row: Row, run: Run | None) -> Json:
+    if not (run and isinstance(log := row.get("label_log"), Mapping) and log):
+        return {}
+    scale, graded = scale_of(run.provenance, run.rows), row["grader_score"]
+    given = {
+        slot: f"{scale.word(log[slot]['score'], row['gold'])}, {labeller_words([log[slot]])}"
+        for slot in ("override", "label")
+        if slot in log
+    }
+    return {"grader gave": "no verdict" if graded is None else scale.word(graded, row["gold"])} | given
 
 
 def _block(title: str, text: object, evidence: str = "") -> Json | None:
@@ -143,6 +178,6 @@ def _reason(row: Row, log: Mapping[str, object], verdict: str) -> str:
     parts = [words(log.get("reason")) or FOUND.get(rule, rule)]
     if row.get("logprobs") or row.get("probabilities"):
         parts.append("The likeliest option was taken.")
-    if "kind" in log and not log.get("timed_out") and verdict in ("correct", "wrong"):
+    if "kind" in log and not (log.get("timed_out") or row.get("overridden")) and verdict in ("correct", "wrong"):
         parts.append("It equals the gold answer." if verdict == "correct" else "It is not the gold answer.")
     return " ".join(filter(None, [*parts, STATUSES.get(words(row.get("status")))]))

@@ -21,6 +21,7 @@ from toolkit.widgets.browser.cells import glance, label, words
 ALL, WRONG = "all", "counted wrong"
 COUNTED_WRONG = ("wrong", "no answer", "cut off")
 DISAGREE, OTHER_ANSWER, UNSTEADY = "runs disagree", "answers differ", "samples disagree"
+OVERRIDDEN, MISJUDGED = "overridden", "label differs"
 GROUPS = ("dataset", "task", "length", "depth", "change", "question_id", "type")
 MOST_GROUPS, MOST_VALUES, MOST_MARKS = 8, 200, 8  # menus; entries in one; samples that get a mark each
 NUMBERS = ("tokens", "reasoning_tokens", "top", "kl")  # of an answer, and shown in the table
@@ -102,6 +103,7 @@ class Table:
         marks, verdict = self.marks, self.marks["verdict"]
         found = {ALL: np.ones(len(marks), bool), WRONG: verdict.isin(COUNTED_WRONG).to_numpy()}
         found |= {name: (verdict == name).to_numpy() for name in VERDICTS}
+        found |= {OVERRIDDEN: marks["overridden"].to_numpy(bool), MISJUDGED: (marks["label gap"] > 1e-9).to_numpy()}
         scored = marks[marks["score"].notna()]  # a failure is no answer, and disagrees with none
         scored = scored.assign(answer=pd.factorize(scored["answer"])[0])
         by_side = scored.groupby(["line", "side"])
@@ -258,6 +260,7 @@ def _cell(column: Column, answers: Sequence[Row]) -> str | Json:
             text = f"{verdicts.count('correct')}/{len(scores)}"
         else:
             text = ", ".join(dict.fromkeys(verdicts))
+        text += ", overridden" * any(answer["overridden"] for answer in answers)
         return {"text": text, "marks": verdicts if len(verdicts) <= MOST_MARKS else list(dict.fromkeys(verdicts))}
     if column.side is None:
         texts = (lettered(row, "gold") if column.name == "gold" else words(row[column.name]) for row in rows)
