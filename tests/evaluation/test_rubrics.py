@@ -9,6 +9,7 @@ import toolkit as tk
 from tests import tiny
 from tests.evaluation.judges import QUESTIONS, Reading, codes, likes_good, loaded, number, part, values, writer
 from tests.mock_server import MockServer, chat, error
+from tests.shared import ROOT
 from tests.tail.world import Scripted
 from toolkit.cli import main
 from toolkit.core.errors import InputError
@@ -48,6 +49,8 @@ def test_questions_without_answers_run_ungraded_and_are_judged_later(form, tmp_p
     again = tk.open_run(run.save(tmp_path / "run.json")).regrade(tk.rubric_judge(Scripted(likes_good), RUBRIC))
     assert by_id(again, "score") == [1, 1, 1, 1, 0, 0] and len(model.requests) == 6
     assert "reproduced" in codes(tk.rerun(run, model=model, progress=False))
+    with pytest.raises(InputError, match="no answer to show"):
+        tk.evaluate(model, QUESTIONS, few_shot=2)
 
 
 def test_a_column_that_may_hold_the_answers_is_not_passed_over():
@@ -154,6 +157,17 @@ def test_a_server_without_probabilities_is_read_from_text_and_its_key_is_kept_ou
     assert by_id(run, "score") == [1, 1, 1, 1, 0, 0] and "made-up" not in run.save(tmp_path / "run.json").read_text()
 
 
+def test_a_server_with_probabilities_is_asked_once_for_each_reply():
+    def step(request):
+        said = likes_good(request.prompt).split()[-1]
+        top = [{"token": said, "logprob": -0.1}, {"token": "The", "logprob": -3.0}]
+        return chat(said, "length", logprobs={"content": [top[0] | {"top_logprobs": top}]})
+
+    with MockServer(step) as mock:
+        run = judged(tk.backend("mock", server=mock.url))
+    assert by_id(run, "score") == [1, 1, 1, 1, 0, 0] and len(mock.requests) == 6 and "next-token" in run.methods()
+
+
 def test_a_judge_that_refuses_every_request_loses_no_reply():
     with MockServer(error(401, "wrong key")) as mock:
         run = judged(tk.backend("mock", server=mock.url, retries=0))
@@ -206,6 +220,11 @@ def test_a_mistake_is_named_before_any_model_is_asked(options, words):
     with pytest.raises(InputError, match=words):
         judged(model, model, **options)
     assert not model.requests
+
+
+def test_a_stored_judged_run_keeps_opening():
+    run = tk.open_run(ROOT / "tests/fixtures/eval-judged-2.json")
+    assert values(run) == {"score": 0.625, "helpful": 3.5, "clear": 3.5} and "The judge was reader" in run.methods()
 
 
 def test_the_command_judges_on_a_scale_and_resumes_with_another_rubric(tmp_path, monkeypatch, capsys):

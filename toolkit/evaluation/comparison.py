@@ -34,7 +34,14 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-OF_ROWS = ("low_option_mass", "zero_above_scores", "overrides", *MISLEADING)  # a run's notes that a comparison repeats
+OF_ROWS = (
+    "low_option_mass",
+    "zero_above_scores",
+    "overrides",
+    "labels",
+    "labels_other_rubric",
+    *MISLEADING,
+)  # a run's notes that a comparison repeats
 SIDED = ("correct", "score", "gold", "extracted", "reply", "status", "samples")
 KEPT = ("sequential_run",)  # the notes of a run that also bear on a comparison with it
 

@@ -342,6 +342,8 @@ def open_ended(task: Task, items: Sequence[Item]) -> tuple[Task, bool]:
     golds = any(item.answer.strip() for item in items)
     gradable = golds or task.grader is not None or task.kind != "generation" or not task.solver.graded
     if isinstance(task.grader, BatchGrader) or not gradable:
+        if not all(example.answer or solution_of(example) for example in task.examples):
+            raise InputError("these worked examples have no answer to show; pass few_shot= items that have one")
         task = replace(task, prompt=task.prompt or "{question}", grade_cut_off=task.grade_cut_off or not golds)
     return task, gradable
 
