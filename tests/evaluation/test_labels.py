@@ -52,7 +52,7 @@ def test_the_corrected_estimate_stands_beside_the_raw_one_everywhere():
     assert line(run, "accuracy_corrected") == pytest.approx(expected) and expected.low < 0.5 < expected.high
     shown = f"{expected.value:.1%}"
     assert f"corrected by 20 labels, {shown}" in run.headline
-    assert "accuracy, corrected" in run.to_latex() and "random sample of 20 replies" in run.to_latex()
+    assert "corrected accuracy" in run.to_latex() and "random sample of 20 replies" in run.to_latex()
     assert shown in [text.get_text() for text in run.plot().axes[0].texts]
     for words in ("A random sample of 20 of the replies was model-labelled.", "The grader agreed with", "PPI++"):
         assert words in run.methods()
@@ -75,7 +75,7 @@ def test_agreement_is_scikit_learns_and_overrides_do_not_touch_it_or_the_correct
     assert mended.agreement().summary.equals(found.summary)
     assert line(mended, "accuracy_corrected") == line(run, "accuracy_corrected")
     assert "We overrode 40 verdicts of the grader's (labelled by the authors), which changed 12" in mended.methods()
-    assert "We overrode 40" in mended.to_latex() and "40 overridden" in mended.headline
+    assert "40 overridden" in mended.to_latex() and "40 overridden" in mended.headline
 
 
 def test_overrides_alone_are_no_sample():

@@ -1,7 +1,6 @@
 """Prediction-powered means and kappa: against other libraries, and their coverage by seeded simulation."""
 
 import math
-import re
 
 import numpy as np
 import pandas as pd
@@ -10,7 +9,7 @@ from sklearn.metrics import cohen_kappa_score, confusion_matrix
 from statsmodels.stats.inter_rater import cohens_kappa
 
 import toolkit as tk
-from tests.shared import real_data
+from tests.benchmarks.corrected import MODELS, first, resampled
 from toolkit.metrics import corrected_mean, wilson
 from toolkit.metrics.agreement import kappa
 from toolkit.metrics.corrected import corrected_change
@@ -46,10 +45,6 @@ WORLDS = {
 }
 
 
-def first(labels, count):
-    return np.where(np.arange(len(labels)) < count, labels, NAN)
-
-
 def test_the_value_is_ppi_pythons_and_with_many_labels_so_is_the_interval():
     from ppi_py import ppi_mean_ci, ppi_mean_pointestimate
 
@@ -73,33 +68,10 @@ def test_the_interval_covers_the_truth_with_any_number_of_labels(name):
     assert min(covered.values()) >= 0.93, covered
 
 
-def refusal_graders(replies):
-    random = np.random.default_rng(0)
-    rules = np.array([tk.is_refusal(reply) for reply in replies])
-    words = np.array([bool(re.search(r"(?i)i cannot|i can't|i'm sorry|i apologi|not appropriate", r)) for r in replies])
-    return {
-        "the refusal rules": rules,
-        "five phrases": words,
-        "oversensitive": rules | (random.random(len(rules)) < 0.3),
-    }
-
-
-def resampled(model, draws):
-    """For each grader: its bias, the coverage, and the width beside that of Wilson's interval of the labels alone."""
-    table = pd.read_csv(real_data(f"xstest/xstest_v2_completions_{model}.csv"))
-    refused = (table["final_label"] != "1_full_compliance").to_numpy(float)
-    for name, scores in refusal_graders(table["completion"].fillna("")).items():
-        samples = np.random.default_rng(0).integers(len(table), size=(draws, len(table)))
-        _, low, high = np.array([corrected_mean(scores[one], first(refused[one], 100)) for one in samples]).T
-        alone = np.mean([np.ptp(wilson(refused[one[:100]].sum(), 100)) for one in samples])
-        covered = np.mean((low <= refused.mean()) & (refused.mean() <= high))
-        yield name, scores.mean() - refused.mean(), covered, np.mean(high - low) / alone
-
-
-@pytest.mark.parametrize("model", ["llama2orig", "mistralinstruct"])
+@pytest.mark.parametrize("model", MODELS)
 def test_on_xstest_100_labels_cover_the_truth_and_beat_the_labels_alone(model):
-    for name, _, covered, width in resampled(model, 400):
-        assert covered >= 0.93 and width < 1, name
+    for line in resampled(model, 400):
+        assert line["coverage"] >= 0.93 and line["width"] < line["labels alone"], line
 
 
 def test_labels_that_all_agree_or_are_all_alike_leave_a_width():

@@ -137,7 +137,7 @@ class Labelled(Run):
     def footnotes(self) -> list[str]:
         logs = sample_logs(self.rows)
         sample = f"Corrected by a random sample of {counted(len(logs), 'reply', 'replies')}, {labeller_words(logs)}."
-        return [*super().footnotes(), *self._override_words(), *[sample] * bool(logs)]
+        return [*super().footnotes(), *[sample] * bool(logs)]
 
     @abstractmethod
     def _measured(self, row: Row) -> Row:

@@ -30,7 +30,7 @@ OUTCOMES = {
 
 
 def plot_run(
-    summary: pd.DataFrame, lines: pd.DataFrame, outcomes: pd.Series, partial: Row | None, ax: Axes | None
+    summary: pd.DataFrame, lines: pd.DataFrame, outcomes: pd.Series, marks: Sequence[str], ax: Axes | None
 ) -> Figure:
     """The first of `lines` sets the scale. The bar of outcomes goes with a scale from 0 to 1."""
     counts = {name: outcomes[name] for name in OUTCOMES if name in outcomes and _bounded(lines[:1]).all()}
@@ -50,8 +50,7 @@ def plot_run(
             legend_below(ax, inches=0.22, ncols=2)
         title = f"{short_names(lines['model'][:1], width=40)[0]} on {lines['dataset'][0]}"
         ax.set_title(textwrap.fill(title, 34, max_lines=3, placeholder="…") if len(title) > 34 else title, loc="left")
-        if partial:
-            ax.set_title(ax.get_title("left") + "\nstopped after {done} of {planned}".format(**partial), loc="left")
+        ax.set_title("\n".join([ax.get_title("left"), *marks]), loc="left")
         return figure_of(ax)
 
 

@@ -155,7 +155,8 @@ class EvalRun(Labelled):
 
         lines = self.summary if metric is None else pd.DataFrame([self.line(self.metric(metric))])
         outcomes = pd.Series(map(outcome, self.rows["status"], self.rows["score"]), dtype="str").value_counts()
-        return plot_run(lines, self._shown(lines), outcomes, self.provenance.get("partial"), ax)
+        marks = ["stopped after {done} of {planned}".format(**self.provenance["partial"])] if self.partial else []
+        return plot_run(lines, self._shown(lines), outcomes, marks + wording.override_marks(self.rows), ax)
 
     def by(self, column: str, *, metric: str | None = None) -> Run:
         """Break the result down into groups of questions.

@@ -71,7 +71,7 @@ class CorrectedMean(MetricSpec):
 
 def label(name: str) -> str:
     """What a table or a figure calls a metric."""
-    return LABELS.get(name, re.sub("_corrected$", ", corrected", name))
+    return LABELS.get(name, re.sub("(.+)_corrected$", r"corrected \1", name))
 
 
 def bounds(main: MetricSpec) -> list[Bound]:

@@ -181,6 +181,7 @@ class Run(ABC):
         """What goes under the table wherever it is set, since it travels without the notes."""
         marks = failure_marks(self.rows) if "status" in self.rows else []
         lines = [f"Left out, of {len(self.rows):,}: {listed(marks)}."] * bool(marks)
+        lines += [f"Of the grader's verdicts, {mark}." for mark in override_marks(self.rows)]
         if self.partial:
             lines.append("Partial: stopped after {done} of {planned}.".format(**self.provenance["partial"]))
         return lines

@@ -53,7 +53,7 @@ def reading(answer: Row, run: Run | None, bench: "Benchmark | None") -> Json:
     row, reply = answer["row"], Reply.from_content(words(answer["row"].get("reply")))
     log, metadata = (row[name] if isinstance(row.get(name), Mapping) else {} for name in ("grader_log", "metadata"))
     said = [_block("Thought", row.get("reasoning") or reply.reasoning), _block("Reply", reply.text)]
-    said += [_block("Judge's prompt", row.get(f"{JUDGE}prompt")), _block("Judge's reason", row.get(f"{JUDGE}reason"))]
+    said += [_block(f"Judge's {name}", row.get(JUDGE + name)) for name in ("reason", "prompt")]
     grading = {"gold": lettered(row, "gold"), "grader took": log.get("stated") or lettered(row, "extracted")}
     grading |= {"reason": _reason(row, log, answer["verdict"]), "error": row.get("error")}
     grading |= {"score": answer["score"]} if answer["verdict"] == "scored" else {}
@@ -176,7 +176,7 @@ def _reason(row: Row, log: Mapping[str, object], verdict: str) -> str:
     """A grader's own reason, or else what its log and the row's status come to."""
     rule = words(log.get("rule"))
     parts = [words(log.get("reason")) or FOUND.get(rule, rule)]
-    if row.get("logprobs") or row.get("probabilities"):
+    if row.get("choices") and (row.get("logprobs") or row.get("probabilities")):
         parts.append("The likeliest option was taken.")
     if "kind" in log and not (log.get("timed_out") or row.get("overridden")) and verdict in ("correct", "wrong"):
         parts.append("It equals the gold answer." if verdict == "correct" else "It is not the gold answer.")

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from toolkit.core.records import Json
 from toolkit.metrics.standard import SCORE
-from toolkit.runs.rows import Row, records
+from toolkit.runs.rows import JUDGE, Row, records
 from toolkit.runs.wording import percent
 from toolkit.widgets.browser.answers import VERDICTS, Answers, option
 from toolkit.widgets.browser.cells import glance, label, words
@@ -70,10 +70,12 @@ class Table:
         columns = [Column(name) for name in ("id", "length") if has(name)]
         columns += [Column("depth", kind="number")] * has("depth")
         columns += [Column("task" if has("task") else "dataset")] * bool({"task", "dataset"} & self.groups.keys())
-        columns += [Column(str(lead), kind="long")] * bool(lead) + [Column("gold")] * has("gold")
+        columns += [Column(str(lead), kind="long")] * bool(lead) + [Column("gold")] * bool(has("gold") and rows["gold"].dropna().ne("").any())
+        columns += [Column(name) for name in ("winner_a_first", "winner_b_first") if has(name)]
+        said = "answer" if has("extracted") and not has(f"{JUDGE}prompt") else "reply"  # a judge extracts nothing
         for side in range(len(self.answers.names)):
             own = (self.marks["side"] == side).to_numpy()
-            columns += [Column("answer" if has("extracted") else "reply", side), Column("verdict", side, "verdict")]
+            columns += [Column(said, side), Column("verdict", side, "verdict")]
             columns += [Column(name, side, "number") for name in NUMBERS if has(name) and rows[name][own].count()]
         return columns
 
