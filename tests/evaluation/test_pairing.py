@@ -127,6 +127,7 @@ def test_a_stop_keeps_the_pairs_so_far():
         ([SHORT, LONG], {"judge": lambda reply, gold: 1}, "function of"),
         ([SHORT, LONG], {"judge": tk.rubric_judge(writer(), "clear")}, "is a model"),
         ([SHORT, LONG], {"rubric": "clear"}, "no rubric"),
+        ([SHORT, LONG], {"judge": writer(), "rubric": "correct"}, "needs gold answers"),
     ],
 )
 def test_a_mistake_is_named(runs, options, words):

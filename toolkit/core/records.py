@@ -288,9 +288,12 @@ class Generates(Protocol):
 class Grader(Protocol):
     """Reply and item in, verdict out. Raises when it cannot grade."""
 
-    description: Mapping[str, Any]  # for provenance: {"type": "rules", "kind": "number"}
     extracts: bool  # whether `Verdict.extracted` is a normalised answer that repeats can vote on
     threads: int  # calls worth making side by side; 0 grades in the caller's thread
+
+    @property
+    def description(self) -> Mapping[str, Any]:
+        """For provenance: {"type": "rules", "kind": "number"}"""
 
     def __call__(self, reply: str, item: Item) -> Verdict: ...
 

@@ -6,6 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from inspect import signature
 from itertools import combinations
+from typing import Any
 
 import pandas as pd
 
@@ -16,7 +17,7 @@ from toolkit.evaluation.alignment import aligned
 from toolkit.evaluation.preferences import COLUMNS, Preferences
 from toolkit.evaluation.result import EvalRun
 from toolkit.evaluation.rubrics import RubricSpec, as_asked, criteria_of, reference_of
-from toolkit.graders.verdicts import BETTER, PLACES, Query, comparing, tagged
+from toolkit.graders.verdicts import BETTER, PLACES, RUBRICS, Query, comparing, tagged
 from toolkit.runs.functions import function_name
 from toolkit.runs.judging import Judge, Ruling
 from toolkit.runs.provenance import as_saved
@@ -80,6 +81,8 @@ def pairwise(
     cases = [_case(*pair, shown=bool(solver.rubric), reference=reference) for pair in pairs]
     about |= {"models": names, "runs": [one.provenance for one in runs]}
     about["reference"] = any(case.item.answer for case in cases)
+    if RUBRICS["correct"] in solver.rubric and not about["reference"]:
+        raise InputError('the rubric "correct" needs gold answers to show the judge; give another, such as "helpful"')
     about["unpaired"] = [
         one.rows["id"].nunique() - len({row["id"] for pair in pairs for row in pair[1:] if row["model"] == name})
         for one, name in zip(runs, names, strict=True)
@@ -156,7 +159,7 @@ class Keeping:
 
     judge: Judge | Deciding
 
-    def stream(self, requests: Sequence) -> Outcomes:
+    def stream(self, requests: Sequence[Any]) -> Outcomes:
         with closing(self.judge.stream(requests)) as outcomes:
             yield from (replace(outcome, status="ok", value=outcome) for outcome in outcomes)
 

@@ -110,7 +110,7 @@ class RubricJudge(BatchGrader):
         return f"<RubricJudge {self.judge.model.name}: {', '.join(self.criteria)}>"
 
     @property
-    def description(self) -> Json:  # type: ignore[override]
+    def description(self) -> Json:
         about = {"criteria": self.criteria, "scale": self.scale and [*self.scale], "reference": self.reference}
         return {"type": "rubric", "judge": self.judge.provenance(), **about, "readout": self.judge.readout}
 
@@ -162,7 +162,7 @@ class RubricJudge(BatchGrader):
         low, high = self.scale or (0, 1)
         grades = [float(one.verdict if self.scale else one.verdict == "Yes") for one in rulings.values()]
         score = (mean(grades) - low) / (high - low)
-        log = {"probabilities": {name: one.probabilities for name, one in rulings.items() if one.probabilities}}
+        log: Json = {"probabilities": {name: one.probabilities for name, one in rulings.items() if one.probabilities}}
         log |= {"score": score} if self.scale or len(grades) > 1 else {}
         verdicts = by_criterion({name: ruling.verdict for name, ruling in rulings.items()}, ", ")
         return cells | self._columns(grades) | scored(score) | {"extracted": verdicts, "grader_log": log}
