@@ -39,5 +39,7 @@ def main():
     result = tk.pairwise(*llmbar()[1], judge=tk.backend(JUDGE, device="cpu", precision="f32"))
     found = agreement(result)
     print(f"agreement with the labels: {found.value:.1%} [{found.ci_low:.1%}, {found.ci_high:.1%}] on {found.n} pairs")
+    tied = [max(one, key=one.get) == "C" for both in result.rows["probabilities"].dropna() for one in both if one]
+    print(f"a tie is the likeliest single answer in {sum(tied)} of {len(tied)} verdicts")
     print(result.to_markdown(), *result.notes, sep="\n")
     yield found.n == 100

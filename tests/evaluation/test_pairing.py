@@ -91,6 +91,14 @@ def test_a_model_judges_all_pairs_in_one_batch_and_never_sees_a_thought(tmp_path
     assert (opened.methods(), opened.notes, opened.to_latex()) == (result.methods(), result.notes, result.to_latex())
 
 
+@pytest.mark.parametrize(
+    ("chances", "winner"),
+    [({"A": 0.2, "B": 0.3, "C": 0.4}, "b"), ({"A": 0.1, "B": 0.3, "C": 0.5}, "tie"), ({"A": 0.4, "B": 0.4}, "tie")],
+)
+def test_a_tie_must_outweigh_both_replies_together(chances, winner):
+    assert set(pairwise(SHORT, LONG, judge=Reading(lambda _: chances)).rows["winner_a_first"]) == {winner}
+
+
 def test_an_unreadable_verdict_keeps_what_the_judge_wrote():
     judge = Scripted(lambda prompt: "Both are nice." if number(prompt) else "Alike.\nVerdict: C")
     rows = pairwise(SHORT, LONG, judge=judge).rows

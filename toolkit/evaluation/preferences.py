@@ -163,6 +163,7 @@ class Preferences(Run):
                 f"The judge was {wording.model_words(about['judge'])}. It saw {shown} reference answer, and the rubric "
                 f'"{about["rubric"]}"{"." * (about["rubric"][-1] != ".")}',
                 judged.readout_words(self._chances),
+                "A tie had to be likelier than the two replies together." * any(self._chances),
             ]
         failures = int(rows["score"].isna().sum())
         return [

@@ -36,6 +36,7 @@ class Query(NamedTuple):
     text: str
     options: tuple[str, ...]
     choose: str
+    tie: str = ""  # the option that favours none of the others
     cue: str = ""  # ends the prompt
 
     @property
@@ -76,7 +77,7 @@ def grading(criteria: Mapping[str, str], scale: tuple[int, int] | None, material
 
 def comparing(rubric: str, material: str) -> Query:
     text = f"Compare two replies to a question by this rubric:\n{rubric}\n\n{CAUTION}\n\n{material}\n\n"
-    return Query(f"{text}Which reply is better?", PLACES, "A or B, or C for a tie")
+    return Query(f"{text}Which reply is better?", PLACES, "A or B, or C for a tie", tie="C")
 
 
 def verdict_in(written: str, options: Sequence[str]) -> str | None:

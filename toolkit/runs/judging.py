@@ -127,12 +127,17 @@ def _spans_tokens(option: str) -> bool:
 
 
 def _likeliest(query: Query, logprobs: Sequence[float | None]) -> Ruling | None:
-    values = [-math.inf if value is None or math.isnan(value) else value for value in logprobs]
-    if values.count(best := max(values)) > 1:
+    """A tie must outweigh the others together. A weak judge splits its vote between them, and would tie every pair."""
+    values = (0.0 if value is None or math.isnan(value) else math.exp(value) for value in logprobs)
+    chances = dict(zip(query.options, values, strict=True))
+    sides = {option: chance for option, chance in chances.items() if option != query.tie}
+    verdict, *level = (option for option, chance in sides.items() if chance == max(sides.values()))
+    if level or chances.get(query.tie, 0) > sum(sides.values()):
+        verdict = query.tie
+    if not (verdict and any(chances.values())):
         return None
-    chances = dict(zip(query.options, map(math.exp, values), strict=True))
     reason = f"Next-token probabilities: {', '.join(f'{option} {chance:.3g}' for option, chance in chances.items())}."
-    return Ruling(query.options[values.index(best)], query.for_one_token, reason, chances)
+    return Ruling(verdict, query.for_one_token, reason, chances)
 
 
 def _read(query: Query, outcome: Outcome) -> Outcome:
