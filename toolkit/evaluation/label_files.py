@@ -2,10 +2,10 @@
 
 import json
 import os
+import re
 import unicodedata
 import warnings
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -13,7 +13,7 @@ import pandas as pd
 from pydantic import BaseModel, ValidationError
 
 from toolkit.core.errors import InputError
-from toolkit.core.files import PathLike, check_version, read_json, write_atomically
+from toolkit.core.files import PathLike, check_version, read_bytes, read_json, write_atomically
 from toolkit.core.notes import Note
 from toolkit.core.records import Json, split_reasoning
 from toolkit.evaluation.labels import Label, reply_of
@@ -40,18 +40,18 @@ class Kept(BaseModel):
 
 
 def is_kept(source: object) -> bool:
-    if isinstance(source, str | os.PathLike):
-        with suppress(OSError), Path(source).expanduser().open("rb") as file:
-            return f'"{FORMAT}"'.encode() in file.read(100)
-    return False
+    is_json = isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".json"
+    return is_json and bool(re.search(rf'"format"\s*:\s*"{FORMAT}"'.encode(), read_bytes(str(source))))
 
 
 def read_kept(path: PathLike) -> list[Label]:
-    """None if there is no such file yet."""
-    if not Path(path).expanduser().exists():
+    """A file that is not there yet has none."""
+    if Path(path).suffix.lower() == ".json" and not Path(path).expanduser().exists():
         return []
     if not is_kept(path):
-        raise InputError(f"{path} is not a file in which the row browser kept labels; run.with_labels reads a table")
+        raise InputError(
+            f"{path} is not a JSON file in which the row browser keeps labels; run.with_labels reads a table"
+        )
     try:
         check_version(document := read_json(path), VERSION, path)
         return Kept.model_validate(document).labels

@@ -176,7 +176,8 @@ class Labelled(Run):
             text = f"Labels that do not count until the replies drawn before them have one too: {waiting:,}."
             notes.append(Note("labels_waiting", text))
         logs += logs_of(self.rows, "override").values()
-        if logs and (rubric := self.scale.rubric) and (other := sum(log["rubric"] not in ("", rubric) for log in logs)):
+        same = ("", self.scale.rubric) if logs else ()
+        if other := sum(log["rubric"] not in same for log in logs):
             text = f"Labels given under another rubric or scale, which hold only if this one asks the same: {other:,}."
             notes.append(Note("labels_other_rubric", text))
         return notes

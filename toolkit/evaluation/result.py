@@ -110,13 +110,14 @@ class EvalRun(Labelled):
     @property
     def headline(self) -> str:
         about, more = self.provenance, "".join(f", {mark}" for mark in wording.override_marks(self.rows))
-        for metric in [one for one in self.metrics.values() if one.statistic == "corrected"][:1]:
+        metrics = [*self.metrics.values()]
+        for metric in [one for one in metrics if one.statistic == "corrected"][:1]:
             labels = counted(int(self.rows["sample_label"].count()), "label")
             more += f"; corrected by {labels}, {in_figures(self.line(metric))}"
         unscored = about.get("method") == "generate" and not self.rows["score"].count()
         if ("replies" in about or unscored) and not about["grader"]:
             return f"{self.model} on {self.dataset}: {counted(len(self.rows), 'reply', 'replies')}, not graded{more}"
-        line = self.line(self.metric(None))
+        line = self.line(metrics[0])
         found = f"{int(self.rows['correct'].sum())}/{line['n']} correct," if line["metric"] == "accuracy" else "score"
         found = line["metric"] if self._own_lead else found
         return f"{self.model} on {self.dataset}: {found} {in_figures(line)}" + " by question" * self._uneven + more

@@ -135,5 +135,6 @@ class JudgeForm(Form):
             origin(file.get("random"), file.get("by"))
         plan = f"{judge.judge.model.name} judges the replies of {model.name} and {other.name}."
         rubric = prose(f"The rubric: {' '.join(judge.criteria.values())}", MUTED)
-        asked = first_prompt(model, lambda one: evaluate(one, **run, grader=judge, progress=False))
+        run |= {"grader": judge, "progress": False}
+        asked = first_prompt(model, lambda one: evaluate(one, **run))
         return as_read(items, plan) + rubric + asked

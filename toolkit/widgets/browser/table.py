@@ -70,7 +70,9 @@ class Table:
         columns = [Column(name) for name in ("id", "length") if has(name)]
         columns += [Column("depth", kind="number")] * has("depth")
         columns += [Column("task" if has("task") else "dataset")] * bool({"task", "dataset"} & self.groups.keys())
-        columns += [Column(str(lead), kind="long")] * bool(lead) + [Column("gold")] * bool(has("gold") and rows["gold"].dropna().ne("").any())
+        columns += [Column(str(lead), kind="long")] * bool(lead) + [Column("gold")] * bool(
+            has("gold") and rows["gold"].dropna().ne("").any()
+        )
         columns += [Column(name) for name in ("winner_a_first", "winner_b_first") if has(name)]
         said = "answer" if has("extracted") and not has(f"{JUDGE}prompt") else "reply"  # a judge extracts nothing
         for side in range(len(self.answers.names)):
