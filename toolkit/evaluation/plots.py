@@ -37,7 +37,7 @@ def plot_run(
     numbers = summary.assign(correct=outcomes.get("correct", 0), wrong=outcomes.get("wrong", 0))
     with canvas(ax, numbers, height=1.3 + 0.3 * len(lines) + 0.15 * (len(counts) > 2)) as ax:
         on_scale = _bounded(lines) if _bounded(lines[:1]).all() else lines.index == 0
-        _intervals(ax, lines[on_scale], [*map(_wrapped, lines["metric"]), *["outcomes"] * bool(counts)])
+        _intervals(ax, lines[on_scale], [*map(_wrapped, lines["metric"], lines["dataset"]), *["outcomes"] * bool(counts)])
         for y, line in lines[~on_scale].to_dict("index").items():
             _in_figures(ax, y, in_figures(line))
         left = 0.0
@@ -49,7 +49,7 @@ def plot_run(
         if counts:
             legend_below(ax, inches=0.22, ncols=2)
         title = f"{short_names(lines['model'][:1], width=40)[0]} on {lines['dataset'][0]}"
-        ax.set_title(textwrap.fill(title, 34, max_lines=3, placeholder="…") if len(title) > 34 else title, loc="left")
+        ax.set_title(textwrap.fill(title, 30, max_lines=3, placeholder="…") if len(title) > 30 else title, loc="left")
         ax.set_title("\n".join([ax.get_title("left"), *marks]), loc="left")
         return figure_of(ax)
 
@@ -170,8 +170,9 @@ def _bounded(lines: pd.DataFrame) -> pd.Series:
     return ~((ends < 0) | (ends > 1)).any(axis=1)
 
 
-def _wrapped(metric: str) -> str:
-    """A long name breaks at an underscore, so that the axes keep their width in a column."""
+def _wrapped(metric: str, task: str) -> str:
+    """A long name breaks at an underscore or loses its task's, so that the axes keep their width in a column."""
+    metric = metric.removeprefix(f"{task}_") if len(metric) > 34 else metric
     return textwrap.fill(label(metric).replace("_", " "), 19, max_lines=2, placeholder="…")
 
 
