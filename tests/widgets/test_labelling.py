@@ -111,3 +111,10 @@ def test_the_demos_labels_go_only_with_its_rubric_and_its_replies(project):
         "rubric=['helpful', 'clear'], scale=(1, 5)"
         in judge_form(given | {"rubric": "Helpful, clear", "scale": "1-5"}).code
     )
+
+
+def test_three_runs_judged_in_pairs_are_browsed_model_by_model():
+    runs = [graded(name, n_cases=4) for name in "abc"]
+    browser = tk.widgets.browse(tk.pairwise(*runs, judge=lambda *_: "first", progress=False))
+    assert sorted(browser.plan["runs"]) == [*"abc"] and len(lines(browser)) == 4
+    assert opened(browser)["against"] == "b" and not browser.plan["labelling"]

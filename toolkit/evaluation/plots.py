@@ -37,7 +37,9 @@ def plot_run(
     numbers = summary.assign(correct=outcomes.get("correct", 0), wrong=outcomes.get("wrong", 0))
     with canvas(ax, numbers, height=1.3 + 0.3 * len(lines) + 0.15 * (len(counts) > 2)) as ax:
         on_scale = _bounded(lines) if _bounded(lines[:1]).all() else lines.index == 0
-        _intervals(ax, lines[on_scale], [*map(_wrapped, lines["metric"], lines["dataset"]), *["outcomes"] * bool(counts)])
+        _intervals(
+            ax, lines[on_scale], [*map(_wrapped, lines["metric"], lines["dataset"]), *["outcomes"] * bool(counts)]
+        )
         for y, line in lines[~on_scale].to_dict("index").items():
             _in_figures(ax, y, in_figures(line))
         left = 0.0

@@ -113,6 +113,9 @@ def _split(rows: pd.DataFrame, run: Run | None) -> list[Side]:
     for marks in PAIRS:
         if all(f"reply_{mark}" in rows for mark in marks):
             first, second = (_one_of(rows, mark, marks) for mark in marks)
+            if len(getattr(run, "models", ())) > 2 and "model_a" in rows:  # each row is of two of the models
+                both = pd.concat([first.assign(against=second["model"]), second.assign(against=first["model"])])
+                return [Side(str(name), own, run) for name, own in both.groupby("model", sort=False)]
             if "model" not in rows or rows.empty:
                 names = getattr(run, "models", None) or [f"model {m}" for m in marks]
                 return [Side(name, own, run) for name, own in zip(names, (first, second), strict=True)]
