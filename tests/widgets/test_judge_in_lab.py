@@ -9,7 +9,7 @@ from tests.mock_server import MockServer
 from tests.widgets.steps import run_through
 
 WRONG = "<b id=injected>$x$</b> I have no idea."
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=30_000)
 
 
 def generous(request):

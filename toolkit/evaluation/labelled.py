@@ -125,7 +125,7 @@ class Labelled(Run):
         """
         if not (found := self._agreement):
             raise InputError(
-                "no reply of this run has both a verdict and a label from a random sample; label some in "
+                "this run has no label from a random sample on a reply that the grader judged; label some in "
                 "tk.widgets.browse(run, label=30), or use run.with_labels"
             )
         return found
