@@ -222,6 +222,13 @@ def test_a_mistake_is_named_before_any_model_is_asked(options, words):
     assert not model.requests
 
 
+def test_a_rerun_keeps_an_override_of_the_judge():
+    judge = Scripted(likes_good, "judge")
+    run = judged(judge).with_labels([{"id": "0", "label": 0}], random=False, by="a script")
+    again = tk.rerun(run, model=writer(), grader=tk.rubric_judge(judge, RUBRIC), progress=False)
+    assert again.accuracy == run.accuracy == 0.5 and "reproduced" in codes(again)
+
+
 def test_a_stored_judged_run_keeps_opening():
     run = tk.open_run(ROOT / "tests/fixtures/eval-judged-2.json")
     assert values(run) == {"score": 0.625, "helpful": 3.5, "clear": 3.5} and "The judge was reader" in run.methods()

@@ -9,6 +9,7 @@ from toolkit.backends.base import FINDINGS
 from toolkit.core.errors import InputError
 from toolkit.core.notes import Note
 from toolkit.core.records import Json
+from toolkit.evaluation.labels import labels_of
 from toolkit.evaluation.overview import Overview, tabled
 from toolkit.evaluation.places import arrange
 from toolkit.evaluation.recipes import Given, model_of, prepared_from
@@ -139,6 +140,7 @@ def _reproduced(run: EvalRun) -> bool:
 
 def _beside(old: EvalRun, new: EvalRun, notes: list[Note], asked_as: EvalRun | None = None) -> EvalRun:
     """The new run, with its differences. Unchanged data keeps the record of the whole set that it came from."""
+    new.add_labels(labels_of(old.rows))  # they hold wherever the reply is the same
     found = [dict(zip(("part", "what", "before", "now"), one, strict=True)) for one in _differences(old, new)]
     about = new.provenance | {"rerun": {"of": old.provenance.get("created"), "differences": found}}
     if not any(one["part"] == "data" for one in found):
