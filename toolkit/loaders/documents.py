@@ -9,12 +9,13 @@ from typing import TypedDict
 
 from toolkit.core.errors import InputError, MissingFileError
 from toolkit.core.files import decode, read_bytes
+from toolkit.loaders.pdf import pdf_text
 from toolkit.loaders.tables import SUFFIXES, read_table, split_name
 
 PLAIN = (".txt", ".text", ".md", ".markdown", ".rst", ".tex")
 TABLES = (*(suffix for suffix in SUFFIXES if suffix not in PLAIN), ".xls")
-LAID_OUT = (".pdf", ".doc", ".docx", ".odt", ".rtf", ".epub")
-ENDINGS = (*PLAIN, *TABLES, *LAID_OUT, ".gz")
+LAID_OUT = (".doc", ".docx", ".odt", ".rtf", ".epub")
+ENDINGS = (*PLAIN, *TABLES, *LAID_OUT, ".pdf", ".gz")
 MOST_CHARACTERS = 100_000_000
 DEMO_TOPICS = ("execmodel", "objects", "exceptions", "types", "compound", "specialnames", "import", "debugger")
 
@@ -72,8 +73,10 @@ def _path(path: Path, reading: Reading) -> Iterator[str]:
         yield from _folder(path, reading)
     elif split_name(path)[1] in TABLES:
         yield from _table(path, reading)
+    elif split_name(path)[1] == ".pdf":
+        yield pdf_text(path, MOST_CHARACTERS)
     elif split_name(path)[1] in LAID_OUT:
-        raise InputError(f"{path} is not plain text; convert it to .txt or .md first")
+        raise InputError(f"{path} is not plain text; convert it to .txt, .md or .pdf first")
     else:
         yield decode(read_bytes(path), path, reading["encoding"])
 
@@ -85,17 +88,26 @@ def _folder(folder: Path, reading: Reading) -> Iterator[str]:
         return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", str(path))]
 
     visible = (p for p in folder.rglob("*") if not any(part[0] == "." for part in p.relative_to(folder).parts))
-    files, skipped = sorted(filter(Path.is_file, visible), key=order), []
+    files, skipped, unread = sorted(filter(Path.is_file, visible), key=order), [], []
     for path in files:
         suffix = split_name(path)[1]
-        if suffix in PLAIN or (
+        if suffix == ".pdf":
+            try:
+                yield pdf_text(path, MOST_CHARACTERS)
+            except InputError as error:  # one scan among many papers should not stop the rest
+                unread.append(str(error))
+        elif suffix in PLAIN or (
             suffix in (".json", ".jsonl") and read_table(path, expect=["text"], **reading).find("text")
         ):
             yield from _path(path, reading)
         else:
             skipped.append(path.name)
-    if len(skipped) == len(files):
-        raise InputError(f'{folder} holds no text or Markdown file, and no JSON file with "text"')
+    if len(skipped) + len(unread) == len(files):
+        raise InputError(
+            unread[0] if unread else f'{folder} holds no text, Markdown or PDF file, and no JSON file with "text"'
+        )
+    for cause in unread:
+        warnings.warn(f"left out: {cause}", stacklevel=2)
     if skipped:
         warnings.warn(f"{folder}: left out {len(skipped)} files that are not text, such as {skipped[0]}", stacklevel=2)
 
