@@ -18,14 +18,17 @@ from matplotlib.ticker import PercentFormatter
 
 from toolkit.core.errors import InputError
 from toolkit.core.records import Json
-from toolkit.paper.marks import legend_below
-from toolkit.paper.style import GREY, INK, canvas, figure_of, model_looks, short_names
+from toolkit.paper.marks import estimates, legend_below
+from toolkit.paper.style import GREY, INK, canvas, figure_of, model_look, model_looks, short_names
 from toolkit.runs.rows import records
 
 COLOURS = "cividis"  # made for colour-blind readers, and ordered by lightness in greyscale
+CHANCE = "#bbbbbb"
 HATCHES = {"did not fit": "/////", "error": "xxxxx"}
 CUT_OFF: Json = {"color": "#D55E00", "markeredgecolor": "white", "markeredgewidth": 0.5, "markersize": 6, "marker": "v"}
 CUT_OFF |= {"linestyle": "", "label": "replies cut off, counted wrong", "clip_on": False}
+SOME_FAILED: Json = {"marker": "o", "markersize": 9, "fillstyle": "none", "color": INK, "markeredgewidth": 0.7}
+SOME_FAILED |= {"linestyle": "", "label": "some windows failed, left out", "clip_on": False}
 CONTROL_LINES = {"evidence_only": (0, (5, 2)), "no_document": (0, (1, 1.2))}
 
 
@@ -57,7 +60,7 @@ def plot_cells(summaries: Sequence[pd.DataFrame], names: Sequence[str], ax: Axes
             grid = figure.add_gridspec(len(names))
             first.set_subplotspec(grid[0])
             panels += [figure.add_subplot(grid[place]) for place in range(1, len(names))]
-        for panel, numbers, title in zip(panels, cells, short_names(names, width=34), strict=True):
+        for panel, numbers, title in zip(panels, cells, _labels(summaries, names, 34), strict=True):
             with canvas(panel, numbers, height=0):
                 hatched = _cells(panel, numbers, lengths, depths)
                 panel.set_title(title, loc="left")
@@ -104,14 +107,14 @@ def _cells(ax: Axes, cells: pd.DataFrame, lengths: list[int], depths: list[int])
 
 
 def plot_lengths(summaries: Sequence[pd.DataFrame], names: Sequence[str], ax: Axes | None) -> Figure:
-    """Each summary has a further column, `chance`."""
+    """Each summary has the further columns `chance` and `stopped`."""
     shown = ["length", *CONTROL_LINES]
     parts = [one[one["by"].isin(shown)].assign(model=name) for one, name in zip(summaries, names, strict=True)]
     numbers, looks = pd.concat(parts, ignore_index=True), model_looks(names)
     lengths = sorted(set(numbers["length"].dropna().tolist()))
     with canvas(ax, numbers, height=2.75 + 0.17 * len(names)) as ax:
         keys, unmeasured = [], dict[int, int]()
-        for part, name, label in zip(parts, names, short_names(names, width=30), strict=True):
+        for part, name, label in zip(parts, names, _labels(summaries, names, 30), strict=True):
             line, colour = part[part["by"] == "length"], looks[name]["color"]
             x = np.array([lengths.index(length) for length in line["length"]])
             keys += ax.plot(
@@ -152,18 +155,22 @@ def plot_lengths(summaries: Sequence[pd.DataFrame], names: Sequence[str], ax: Ax
                     )
         if len(cut := numbers[(numbers["by"] == "length") & (numbers["cut_off"] > 0)]):
             keys += ax.plot(cut["length"].map(lengths.index), cut["accuracy"] + 0.06, **CUT_OFF)
+        if len(some := numbers[(numbers["by"] == "length") & (numbers["n"] > 0)].query("too_long + error > 0")):
+            keys += ax.plot(some["length"].map(lengths.index), some["accuracy"], **SOME_FAILED)
         present = set(numbers["by"])
         keys += [
             Line2D([], [], color=INK, linestyle=s, linewidth=0.9, label=c.replace("_", " "))
             for c, s in CONTROL_LINES.items()
             if c in present
         ]
-        for chance in set(numbers["chance"].round(6)):
-            level = ax.axhline(chance, color="#bbbbbb", linewidth=1.8, label="chance", zorder=1)
+        for chance, sharing in numbers.groupby(numbers["chance"].round(6))["model"].unique().items():
+            own = {"color": looks[sharing[0]]["color"], "alpha": 0.4} if len(sharing) == 1 < len(names) else {}
+            ax.axhline(chance, **{"color": CHANCE} | own, linewidth=1.8, zorder=1)
+        keys += [Line2D([], [], color=CHANCE, linewidth=1.8, label="chance")] * bool(len(numbers))
         _length_axis(ax, lengths)
         ax.set(xlim=(-0.3, max(1, len(lengths)) - 0.7), ylim=(-0.02, 1.02), ylabel="Accuracy")
         ax.yaxis.set_major_formatter(PercentFormatter(1))
-        legend_below(ax, handles=[*keys, level] if len(numbers) else keys, inches=_drop(lengths), handlelength=2.2)
+        legend_below(ax, handles=keys, inches=_drop(lengths), handlelength=2.2)
         return figure_of(ax)
 
 
@@ -175,6 +182,21 @@ def plot_evidence(numbers: pd.DataFrame, ax: Axes | None) -> Figure:
             axis.set_major_formatter(PercentFormatter(1))
         ax.grid()
         return figure_of(ax)
+
+
+def plot_groups(lines: pd.DataFrame, column: str, ax: Axes | None) -> Figure:
+    """The last line is the average."""
+    with canvas(ax, lines, height=0.8 + (0.55 if lines["marks"].any() else 0.27) * len(lines)) as ax:
+        ax.set(xlim=(0, 1), xlabel=f"Accuracy by {column}")
+        estimates(ax, lines, lines["group"].tolist(), [model_look(name) for name in lines["model"]])
+        ax.axhspan(len(lines) - 1.55, len(lines) - 0.5, color="#efefef", linewidth=0, zorder=0)
+        ax.xaxis.set_major_formatter(PercentFormatter(1))
+        return figure_of(ax)
+
+
+def _labels(summaries: Sequence[pd.DataFrame], names: Sequence[str], width: int) -> list[str]:
+    short = short_names(names, width=width)
+    return [name + " (stopped)" * bool(one["stopped"].any()) for one, name in zip(summaries, short, strict=True)]
 
 
 def _count(sizes: pd.Series, unit: str = "") -> str:

@@ -1,6 +1,6 @@
 """The result of a long-context test: accuracy by cell, length and depth, the controls, and the effective length."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -13,6 +13,7 @@ from toolkit.graders import GraderSpec, make_grader
 from toolkit.metrics.standard import SCORE, bounds
 from toolkit.runs import Run, wording
 from toolkit.runs.grading import regraded
+from toolkit.runs.result import KINDS
 from toolkit.runs.rows import COLUMNS, Row, answered, item_of, records, status_counts, table
 from toolkit.runs.wording import answering_words, counted, exclusion_words, listed, model_label, model_words, percent
 from toolkit.tail.benchmark import Benchmark, candidate_table, origin_words, unit_note
@@ -21,17 +22,21 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+    from toolkit.paper.tables import Cell
+
 CONTROLS = ("no_document", "evidence_only")
 KEPT_SHARE = 0.85  # of the evidence-only score
 NEAR_CHANCE = 0.15
 PLACE = {"length": "int64", "depth": "int64"}
 WINDOW = {"window_tokens": "Int64", "true_depth": "float64", "placement": "str"}
-ANSWER = COLUMNS | {"document": "Int64", "overlap": "float64", "logprobs": "object", "option_mass": "float64"}
+ASKED = {"kind": "str", "document": "Int64", "overlap": "float64"}  # what a row takes from its question
+ANSWER = COLUMNS | ASKED | {"logprobs": "object", "option_mass": "float64"}
+INTERVALS = "Intervals are 95% Wilson intervals, at an effective sample size that is clustered by question."
 
 
 def result_tables(rows: Sequence[Row], questions: pd.DataFrame | None) -> tuple[pd.DataFrame, dict[str, pd.DataFrame]]:
     """The grid's rows, and the other tables of a TailRun."""
-    about = {} if questions is None else {one["id"]: one for one in records(questions[["id", "document", "overlap"]])}
+    about = {} if questions is None else {one["id"]: one for one in records(questions.filter(["id", *ASKED]))}
     rows = [row | about.get(row["id"], {}) for row in rows]
     grid = sorted((row for row in rows if "control" not in row), key=lambda row: (row["length"], row["depth"]))
     tables = {"controls": table([row for row in rows if "control" in row], {"control": "str"} | ANSWER, others=False)}
@@ -43,6 +48,10 @@ class TailRun(Run):
     """One model on one benchmark. `rows` is the grid, a row for each sample; `controls` holds the controls' rows."""
 
     kind = "tail-test"
+
+    def __init__(self, rows: pd.DataFrame, provenance: Json, tables: Mapping[str, pd.DataFrame] | None = None) -> None:
+        super().__init__(rows, provenance, tables)
+        self.rows, self.tables["controls"] = (_with_kinds(part, self.tables) for part in (rows, self.controls))
 
     @property
     def model(self) -> str:
@@ -63,27 +72,27 @@ class TailRun(Run):
     @property
     def summary(self) -> pd.DataFrame:
         """Accuracy with a 95% interval clustered by question. `by` says over what: `all`, a `length`, a `depth`, a
-        `cell`, a control, or the questions of `low_overlap` or `high_overlap` with their evidence."""
+        `cell`, a `kind`, a control, or the questions of `low_overlap` or `high_overlap` with their evidence."""
         return self._summary.copy()
 
     @cached_property
     def _summary(self) -> pd.DataFrame:
         rows = self.rows
         parts: list[tuple[str, Json, pd.DataFrame]] = [("all", {}, rows)]
-        for by, keys in [("length", ["length"]), ("depth", ["depth"]), ("cell", ["length", "depth"])]:
+        for by, keys in {"length": ["length"], "depth": ["depth"], "cell": [*PLACE], "kind": ["kind"]}.items():
             parts += [(by, dict(zip(keys, values, strict=True)), part) for values, part in rows.groupby(keys)]
         others = [(name, self.controls[self.controls["control"] == name]) for name in CONTROLS]
         others += [("low_overlap", rows[rows["overlap"] < 0.5]), ("high_overlap", rows[rows["overlap"] >= 0.5])]
         parts += [(name, {}, part) for name, part in others if len(part)]
         lines = [
-            {"model": self.model, "by": by, "length": None, "depth": None, **place, **_scores(part)}
+            {"model": self.model, "by": by, "length": None, "depth": None, **_scores(part), "kind": None, **place}
             for by, place, part in parts
         ]
-        return pd.DataFrame(lines).astype({"length": "Int64", "depth": "Int64"})
+        return pd.DataFrame(lines).astype({"length": "Int64", "depth": "Int64", "kind": "str"})
 
     @property
     def chance(self) -> float:
-        return float((1 / pd.concat([self.rows["choices"], self.controls["choices"]]).map(len).astype(float)).mean())
+        return _chance(pd.concat([self.rows[["id", "choices"]], self.controls[["id", "choices"]]]))
 
     @property
     def effective_length(self) -> int | None:
@@ -117,19 +126,20 @@ class TailRun(Run):
         return bool(longer) and longer[0]["n"] > longer[0]["too_long"] + longer[0]["error"]
 
     @property
+    def reach(self) -> str:
+        """The effective length in words, which say "at least" where no longer window was measured."""
+        if not (effective := self.effective_length):
+            return "undefined" if effective is None else "below the shortest tested"
+        return f"{'' if self._fell_after(effective) else 'at least '}{effective} tokens"
+
+    @property
     def headline(self) -> str:
-        effective = self.effective_length
-        reach = (
-            "undefined" if effective is None else f"{effective} tokens" if effective else "below the shortest tested"
-        )
-        if effective and not self._fell_after(effective):
-            reach = f"at least {reach}"
-        return f"{self.model}: {_percent(self._by('all').iloc[0])} over the grid; effective length {reach}"
+        return f"{self.model}: {_percent(self._by('all').iloc[0])} over the grid; effective length {self.reach}"
 
     @property
     def notes(self) -> list[Note]:
         rows, whole = self.rows, self._by("all").iloc[0]
-        notes = [*super().notes, Note("effective_length", f"Effective length: {self._effective()[1]}.")]
+        notes = [*super().notes, Note("effective_length", f"Effective length {self.reach}: {self._effective()[1]}.")]
         if (bare := self._by("no_document"))["ci_low"].gt(self.chance).any():
             text = f"With no document the model scores {_percent(bare.iloc[0])}, which is above chance."
             notes.append(Note("known_without_document", text))
@@ -156,7 +166,36 @@ class TailRun(Run):
         """
         from toolkit.tail.plots import plot_cells
 
-        return plot_cells([self._summary], [self.model], ax)
+        return plot_cells([self._summary.assign(stopped=self.partial)], [self.model], ax)
+
+    def by(self, column: str = "kind") -> Run:
+        """Break the accuracy over the grid down into groups of questions.
+
+        Args:
+            column: "kind", "document", or "gold" for the letter of the key. `summary` has lengths and depths.
+
+        Returns:
+            A breakdown, whose summary has a row for each group and then their macro average.
+
+        Example:
+            >>> run.by("kind").plot()
+        """
+        # A breakdown and a comparison hold runs of this class, so they are reached by their kinds.
+        return KINDS["tail-breakdown"](self.rows, self.provenance | {"by": column}, {"controls": self.controls})
+
+    def against(self, *others: "TailRun") -> Run:
+        """Set other models' runs beside this one, as `tk.tail.compare` does.
+
+        Args:
+            others: Runs on the same benchmark.
+
+        Returns:
+            A TailComparison.
+
+        Example:
+            >>> small.against(large).summary
+        """
+        return KINDS["tail-comparison"].of([self, *others])  # type: ignore[attr-defined, no-any-return]
 
     def to_tail(self) -> list[Json]:
         """Lay the result out as TAIL does. That can say only right or wrong, so failures are left out.
@@ -192,16 +231,19 @@ class TailRun(Run):
         return TailRun(grid, self.provenance | own_verdicts | {"grader": dict(judge.description)}, self.tables | tables)
 
     def _methods(self) -> list[str]:
+        return self.method_parts(model_words(self.provenance["model"]))
+
+    def method_parts(self, model: str) -> list[str]:
+        """The sentences of `methods`, of which a comparison gives only once those that its runs share."""
         about, rows = self.provenance, self.rows
         lengths, depths = (listed([f"{n:,}" for n in sorted(set(rows[name]))]) for name in PLACE)
         grid = (
-            f"We tested {model_words(about['model'])} on {counted(rows['id'].nunique(), 'multiple-choice question')}, "
+            f"We tested {model} on {counted(rows['id'].nunique(), 'multiple-choice question')}, "
             f"in windows of {lengths} tokens of {about['benchmark']['tokenizer']['name']}, with the evidence at "
             f"depths of {depths}%."
         )
-        intervals = "Intervals are 95% Wilson intervals, at an effective sample size that is clustered by question."
         if "imported" in about:
-            return [grid, "The replies were collected by TAIL.", intervals]
+            return [grid, "The replies were collected by TAIL.", INTERVALS]
         return [
             grid,
             origin_words(about["benchmark"]),
@@ -209,7 +251,7 @@ class TailRun(Run):
             answering_words(about, ranked_by="log-probability per character"),
             f"We drew {about['samples']} samples a window, with seed {about['seed']}." * (about["samples"] > 1),
             exclusion_words(rows),
-            intervals,
+            INTERVALS,
             f"The effective length is the longest up to which every length keeps {KEPT_SHARE:.0%} of the "
             "evidence-only score.",
         ]
@@ -218,13 +260,37 @@ class TailRun(Run):
         return self._summary[self._summary["by"] == by]
 
     def display_table(self) -> pd.DataFrame:
-        lines = records(self._summary[self._summary["by"] != "cell"])
-        names = [f"{line['by'].replace('_', ' ')} {line.get(line['by'], '')}".strip() for line in lines]
-        scores = ["did not fit" if line["too_long"] and not line["n"] else _percent(line) for line in lines]
-        counts = {name: [line[name] for line in lines] for name in ("n", "questions")}
-        if any(cut := [line["cut_off"] for line in lines]):
-            counts["cut off"] = cut
-        return pd.DataFrame({"over": names, "accuracy [95% interval]": scores, **counts})
+        hidden = ["cell", *["kind"] * (self.rows["kind"].nunique() < 2)]
+        lines = records(self._summary[~self._summary["by"].isin(hidden)])
+        cells = {"over": [*map(line_name, lines)], "accuracy [95% interval]": [*map(accuracy_cell, lines)]}
+        if len({round(line["chance"], 3) for line in lines if line["n"]}) > 1:
+            cells["chance"] = [f"{line['chance']:.1%}" for line in lines]
+        return pd.DataFrame(cells | {name: [line[name] for line in lines] for name in ("n", "questions")})
+
+
+def line_name(line: Json) -> str:
+    """What a line of a summary is over."""
+    return f"{line['by'].replace('_', ' ')} {line.get(line['by'], '')}".strip()
+
+
+def accuracy_cell(line: Json) -> "Cell":
+    """A line's accuracy for a table, beside what it leaves out and what counted as wrong unread."""
+    from toolkit.paper.tables import Cell
+
+    words = {"error": "failed", "too_long": "did not fit", "cut_off": "cut off"}
+    marks = tuple(f"{line[status]:,} {said}" for status, said in words.items() if line[status])
+    if not line["n"]:
+        return Cell("–" if marks else "not measured", marks=marks)
+    value, _, interval = _percent(line).partition(" ")
+    return Cell(value, interval, marks)
+
+
+def _with_kinds(rows: pd.DataFrame, tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+    """Before questions had kinds, each was a single fact or written. TAIL's result files say neither."""
+    if "kind" in rows and rows["kind"].notna().all():
+        return rows
+    questions = tables.get("questions", pd.DataFrame({"id": [], "planted": []})).set_index("id")
+    return rows.assign(kind=rows["id"].map(questions["planted"].map({True: "single", False: "written"})).astype("str"))
 
 
 def _scores(rows: pd.DataFrame) -> Json:
@@ -232,7 +298,12 @@ def _scores(rows: pd.DataFrame) -> Json:
     value = score.pop("value")
     wrong, right = (bound.measure(rows).value if score["n"] < len(rows) else value for bound in bounds(SCORE))
     failures = {"failures_wrong": wrong, "failures_right": right}
-    return {"accuracy": value, **score, **status_counts(rows), **failures, "overlap": rows["overlap"].mean()}
+    asked = {"overlap": rows["overlap"].mean(), "chance": _chance(rows)}
+    return {"accuracy": value, **score, **status_counts(rows), **failures, **asked}
+
+
+def _chance(rows: pd.DataFrame) -> float:
+    return float((1 / rows.drop_duplicates("id")["choices"].map(len).astype(float)).mean())
 
 
 def _percent(line: "Json | pd.Series") -> str:
