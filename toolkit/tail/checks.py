@@ -10,10 +10,11 @@ from toolkit.graders import RuleGrader
 from toolkit.runs.rows import Case
 from toolkit.runs.runner import Job, answer
 from toolkit.tail.asking import capped, pose, solver_for
+from toolkit.tail.phrases import sentences, terms
 from toolkit.tail.questions import Question
 from toolkit.tail.texts import content_words
 
-RETRIEVED = 2  # passages found by the question with its answer, and as many more by the evidence
+RETRIEVED, SEARCHED = 3, 30  # sentences from the rest of the text: those shown, out of BM25's best
 CHECKS = {"no_document": False, "own_passage": True, "other_passages": False}  # whether it must be answered rightly
 
 
@@ -21,28 +22,29 @@ class Checker:
     """The checks run from the cheapest to the dearest, each on what the one before let through."""
 
     def __init__(self, model: Backend, passages: Sequence[str], seed: int, max_tokens: int | None) -> None:
-        self.model, self.passages = model, list(dict.fromkeys(passages))
+        self.model, self.sentences = model, list(dict.fromkeys(one for text in passages for one in sentences(text)))
         self.method = "likelihood" if "score" in model.verbs else "generate"
         self._solver = solver_for(self.method, capped(model, 0, max_tokens, 256), seed)
         self._index = bm25s.BM25()
-        self._index.index([content_words(passage) or ["-"] for passage in self.passages], show_progress=False)
+        self._index.index([content_words(one) or ["-"] for one in self.sentences], show_progress=False)
 
     def others(self, question: Question) -> list[str]:
-        """The passages likeliest to give the answer away."""
-        found: list[str] = []
-        for query in (f"{question.question} {question.right}", question.evidence):
-            scores = self._index.get_scores(content_words(query) or ["-"])
-            ranked = (self.passages[place] for place in (-scores).argsort(kind="stable")[: 2 * RETRIEVED + 1])
-            found += [passage for passage in ranked if passage != question.evidence and passage not in found][
-                :RETRIEVED
-            ]
-        return found
+        """The sentences of other passages that are likeliest to give the answer away.
+
+        To do so, one must hold half the terms of the question and half those of the answer.
+        """
+        own, wanted = sentences(question.evidence), [set(terms(text)) for text in (question.question, question.right)]
+        scores = self._index.get_scores(content_words(f"{question.question} {question.right}") or ["-"])
+        ranked = (self.sentences[place] for place in (-scores).argsort(kind="stable")[:SEARCHED])
+        near = (one for one in ranked if all(2 * len(part & set(terms(one))) >= len(part) for part in wanted))
+        return [one for one in near if one not in own][:RETRIEVED]
 
     def faults(self, questions: Mapping[int, Question]) -> dict[int, tuple[str, str]]:
         """For each question that is dropped, the check that dropped it and what happened."""
         dropped: dict[int, tuple[str, str]] = {}
         for check, wanted in CHECKS.items():
             left = [index for index in questions if index not in dropped]
+            left = [index for index in left if check != "other_passages" or self.others(questions[index])]
             cases = [self._case(questions[index], check) for index in left]
             rows = answer(Job(check, self.model, self._solver, cases, RuleGrader("choice")))
             for index, row in zip(left, rows, strict=True):

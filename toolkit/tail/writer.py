@@ -1,50 +1,69 @@
-"""Getting a six-option question out of a model, in steps that a small one can follow. Knows nothing of the checks.
+"""Getting a six-option question out of a model, in steps that a small one can follow.
 
-First it writes a question and its answer from the passage. Then, without the passage, it lists wrong answers: shown
-the passage, a small model copies phrases that are just as right. Replies are plain lines; JSON is read if it comes.
+Where rules find a plain statement, the model only turns it into a question that asks for its subject, and the wrong
+options are the passage's other phrases. Elsewhere it chooses question and answer, and lists the wrong options that the
+passage lacks. Replies are plain lines; JSON is read if it comes.
 """
 
 import json
+import random
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import chain
 
 from toolkit.backends import Backend
-from toolkit.core.records import FAILURES, LETTERS, Item, Prompt, split_reasoning
+from toolkit.core.records import FAILURES, LETTERS, Item, Prompt, digest, split_reasoning
 from toolkit.runs import runner
 from toolkit.runs.rows import Case
 from toolkit.tail.asking import capped, solver_for
+from toolkit.tail.phrases import blanks, rivals
 from toolkit.tail.questions import OPTIONS, Question, alike, malformed, unfair
+from toolkit.tail.support import unsupported
 from toolkit.tail.texts import content_words, words
 
 LISTS = 3  # of wrong answers, asked for one after another until there are five
 LONGEST_ANSWER = 20  # words
+TURN = "Turn each passage into a question that asks for the given phrase. Leave that phrase out, and keep all the rest."
+BLANK = "Passage: {}\nAsk for: {}"
+TURNED = (
+    (
+        ("The jealousy of the masters is, in most towns, the chief cause of a guild's decay.", "the jealousy of the masters"),
+        "Question: What is, in most towns, the chief cause of a guild's decay?",
+    ),
+    (
+        ("The wardens of the marsh, by an old custom, must open the sluice in dry seasons.", "the wardens of the marsh"),
+        "Question: Who must open the sluice in dry seasons?",
+    ),
+    (
+        ("A toll on timber would soon repay the cost of carrying grain by barge.", "a toll on timber"),
+        "Question: What would soon repay the cost of carrying grain by barge?",
+    ),
+)
 ASK = (
-    "Passage: {}\n\nWrite one quiz question about a specific fact in this passage. Name the subject in the question, "
-    "so that it is clear to someone who has read a whole book. Then answer it in a few words."
+    "Passage: {}\n\nTurn one sentence of the passage into a question, in its own words and language, with names in "
+    "place of pronouns. Then copy the answer from that sentence, word for word and as short as it can be."
 )
 ASKED = (
     (
-        "The harbour board met in March to settle the dispute. Since the old swing bridge could no longer bear loaded "
-        "carts, it resolved that grain should cross the river by barge, the cost to be met by a toll on timber.",
-        "Question: How was the cost of carrying grain across the river by barge to be met?\nAnswer: a toll on timber",
+        "The harbour board met in March. Since the old swing bridge could no longer bear loaded carts, it resolved "
+        "that grain should cross the river by barge.",
+        "Question: What could the old swing bridge no longer bear?\nAnswer: loaded carts",
     ),
     (
-        "It is often supposed that a guild declines through poverty. I am persuaded, on the contrary, that it dies as "
-        "an unpruned orchard does; for masters who take more apprentices than they can teach soon cease to teach any.",
-        "Question: To what is a guild with too many apprentices compared?\nAnswer: an unpruned orchard",
+        "Die Mühle liegt am Ende des Tals. Ihr Wasserrad wurde im Jahr 1871 von Agnes Roth erneuert.",
+        "Question: Von wem wurde das Wasserrad der Mühle im Jahr 1871 erneuert?\nAnswer: Agnes Roth",
     ),
     (
-        "The seal is pressed against the shaft by a coil spring. In a preferred form it is made of graphite, which "
-        "wears slowly and needs no oil, although the housing may be of any metal.",
-        "Question: Which material is preferred for the seal on the shaft?\nAnswer: graphite",
+        "The seal of the pump is made of graphite, which wears slowly. A spring presses the seal against the shaft.",
+        "Question: What presses the seal against the shaft?\nAnswer: a spring",
     ),
 )
-COMPLETE = "Passage: {}\n\nQuestion: {}\n\nAnswer the question from the passage, in a few words."
+COMPLETE = "Passage: {}\n\nQuestion: {}\n\nCopy the answer from the passage, in a few words."
 MISLEAD = (
     "Question: {}\nRight answer: {}\n\nList five wrong answers for a multiple-choice quiz. Make them believable, of "
-    "the same kind and length as the right answer, and different in meaning from it and from each other."
+    "the same kind, length and language as the right answer, and different in meaning from it and from each other."
 )
 MISLED = (
     (
@@ -107,18 +126,25 @@ def write(
             else:
                 draft.fault = "failed", "writer: cut off within its first line; raise max_tokens"
 
+    offered = {n: blanks(draft.passage) for n, draft in drafts.items()}
+    chosen = {n: random.Random(digest(seed, n)).choice(own) for n, own in offered.items() if own}
+    (opening, reply), *more = [(BLANK.format(*blank), reply) for blank, reply in TURNED]
+    prompts = {n: _after([(f"{TURN}\n\n{opening}", reply), *more], BLANK.format(*blank)) for n, blank in chosen.items()}
+    for n, (_, answer) in chosen.items():
+        drafts[n].right = answer
     examples = [(ASK.format(passage), reply) for passage, reply in ASKED]
-    prompts = {n: _after(examples, ASK.format(" ".join(draft.passage.split()))) for n, draft in drafts.items()}
-    for draft, text in replies(prompts, 0.5, 0):
-        draft.asked, draft.right, draft.wrong = parse(text)
+    free = {n: _after(examples, ASK.format(" ".join(d.passage.split()))) for n, d in drafts.items() if n not in chosen}
+    for draft, text in chain(replies(prompts, 0, 0), replies(free, 0.5, 0)):
+        draft.asked, right, draft.wrong = parse(text)
+        draft.right = right or draft.right
     examples = [(COMPLETE.format(passage, parse(reply)[0]), parse(reply)[1]) for passage, reply in ASKED]
     bare = {n: draft for n, draft in drafts.items() if draft.asked and not (draft.right or draft.wrong)}
     prompts = {n: _after(examples, COMPLETE.format(" ".join(d.passage.split()), d.asked)) for n, d in bare.items()}
     for draft, text in replies(prompts, 0, 0):  # a small model often stops after the question
         draft.right = parse(text)[1] or _tidy(text)
     for draft in drafts.values():
-        if not draft.fault:
-            _validate(draft)
+        if not draft.fault and _validate(draft) and not draft.wrong:
+            draft.wrong = [_cased_like(one, draft.right) for one in rivals(draft.passage, draft.right)]
     examples = [(MISLEAD.format(*pair), reply) for pair, reply in MISLED]
     for step in range(1, LISTS + 1):
         short = {n: draft for n, draft in drafts.items() if not draft.fault and len(draft.wrong) < OPTIONS - 1}
@@ -165,6 +191,7 @@ def _validate(draft: Draft) -> bool:
         fault = f"the answer is over {LONGEST_ANSWER} words"
     else:
         fault = malformed(question.question, question.choices, question.answer) or unfair(question)
+        fault = fault or unsupported(draft.asked, draft.right, draft.passage)
     draft.fault = ("invalid", fault) if fault else None
     return not fault
 
