@@ -50,6 +50,18 @@ def test_folders_are_made_and_paths_are_checked_first(mock, tmp_path, capsys):
     assert [(r["token_lengths"], r["depth"], r["result"]) for r in results] == [(800, 45, True)] * 10
 
 
+def test_kinds_and_own_questions_need_no_writer(mock, tmp_path, capsys):
+    assert build("--kind multi_hop count --rivals 2") == 0
+    rows = tk.open_run("qa/QA.evalbook.json").rows
+    assert rows["kind"].tolist() == ["multi_hop"] * 2 + ["count"] * 2 and set(rows["choices"].map(len)) == {3}
+    own = tmp_path / "own.csv"
+    own.write_bytes("question,A,B,answer,evidence\nWho?,Zoë,Name7x,B,7 is Name7x\n".encode("cp1252"))
+    assert build("--questions own.csv") == build("--questions own.csv --QA_save_path own.csv") == 1
+    assert "--questions-encoding" in (said := capsys.readouterr().err) and "would replace the questions" in said
+    assert build("--questions own.csv --questions_encoding cp1252") == 0 and not mock.requests
+    assert tk.open_run("qa/QA.json").rows["choices"].tolist() == [["Zoë", "Name7x"]]
+
+
 def test_a_rebuild_neither_appends_nor_loses(tmp_path):
     build()
     first, ids = (tmp_path / "qa/QA.json").read_text(), tk.open_run("qa/QA.evalbook.json").rows["id"].tolist()

@@ -17,6 +17,27 @@ def test_the_build_form_and_its_code_make_the_same_call(tmp_path):
     assert bench.depths == [10, 90] and scope["bench"].to_tail() == bench.to_tail()
 
 
+def test_the_build_form_takes_kinds_or_a_file_of_questions_and_previews_them(tmp_path):
+    CHARACTERS.save_pretrained(tmp_path)
+    given = {"document": story(), "tokenizer": str(tmp_path), "lengths": [600], "depths": [0], "questions": 2}
+    form = tk.widgets.tail.build_form(given | {"kind": ["multi_hop", "count"], "rivals": 2})
+    assert "How many" in form.preview().html
+    review = tk.widgets.tail.review(tk.tail.build(**form["build"]))
+    assert "kind multi_hop" in review.message.value and "a place of its own" in review.evidence.value
+    form.controls["build", "kind"].value = "hop"
+    with pytest.raises(tk.EvalbookError, match="Kinds to plant: kind must be"):
+        form.preview()
+
+    (own := tmp_path / "own.csv").write_text("question,x,y,answer,evidence\nWho <b>?,Ada,Name7x,B,7 is Name7x\n")
+    form = tk.widgets.tail.build_form(given | {"questions": own, "questions_choices": "x, y"})
+    assert "Who &lt;b&gt;?" in form.preview().html
+    exec(form.code, scope := {"tk": tk})
+    assert scope["bench"].rows["evidence"].tolist() == ["7 is Name7x"]
+    own.write_text(own.read_text().replace("7 is", "8 is"))
+    with pytest.raises(tk.EvalbookError, match="not in the text"):
+        form.preview()
+
+
 def test_a_review_drops_and_edits_and_outlives_run_all():
     bench = build(story().replace("rain", "<b>"), seed=77)
     review = tk.widgets.tail.review(bench)

@@ -8,6 +8,7 @@ import toolkit as tk
 from tests import tiny
 from toolkit.backends import Backend
 from toolkit.core.records import Outcome, Reply, as_messages
+from toolkit.tail import facts
 
 CHARACTERS = tiny.tokenizer()  # a token is a character, so a test can count with len()
 FILLER = [
@@ -44,6 +45,8 @@ def story(paragraphs=120, first=0):
 
 def build(texts=None, **settings):
     defaults = {"lengths": [600, 1500], "depths": [0, 50, 100], "questions": 6, "tokenizer": CHARACTERS}
+    if not (settings.keys() & {"rivals"} or settings.get("generator")) and type(settings.get("questions", 6)) is int:
+        defaults["kind"] = "single"  # which `read` can answer
     return tk.tail.build([story()] if texts is None else texts, **defaults | {"progress": False} | settings)
 
 
@@ -56,6 +59,33 @@ def read(prompt):
     options = dict(re.findall(r"^([A-F])\. (.+)$", asked, re.M))
     found = [letter for letter, text in options.items() if text in document]
     return found[0] if found else "I cannot tell."
+
+
+def follow(prompt):
+    """The letter that the planted facts give, for any kind. It knows their sentences, and sees only the prompt."""
+    document, _, asked = prompt.rpartition("Question: ")
+    question, letters = (
+        asked.partition("\n")[0],
+        {text: key for key, text in re.findall(r"^([A-Z])\. (.+)$", asked, re.M)},
+    )
+
+    def find(form, text, **known):
+        pattern = re.sub(r"\\{(\w)\\}", lambda slot: known.get(slot[1], "([A-Za-z0-9]+)"), re.escape(form))
+        return re.findall(pattern, text)
+
+    found = []
+    for fact, *wordings in facts.FACTS:
+        found += [v for wording in wordings for x in find(wording, question) for v in find(fact, document, x=x)]
+    for first, second, wording in facts.CHAINS:
+        links = [y for x in find(wording, question) for y in find(first, document, x=x)]
+        found += [v for y in links for v in find(second, document, y=y)]
+    for fact, wording in facts.EVENTS:
+        found += [str(len(find(fact, document, x=x))) for x in find(wording, question)]
+    for fact, wording, pairs in facts.ASSOCIATIONS:
+        for said, meant in (pair.split(": ") for pair in pairs.split("; ")):
+            if wording.format(meant) == question:
+                found += [name for name in letters if fact.format(said, v=name) in document]
+    return letters.get(found[0], "I cannot tell.") if len(found) == 1 else "I cannot tell."
 
 
 def write(prompt):

@@ -16,18 +16,22 @@ def register(commands: Commands) -> None:
     about = "build a long-context benchmark from your documents, or test a model on one"
     steps = commands.add_parser("tail", help=about, description=about).add_subparsers(metavar="STEP", required=True)
 
-    about = "write questions on your documents, and lay them out at each length and depth"
+    about = "write, plant or take your own questions on your documents, and lay them out at each length and depth"
     parser = steps.add_parser("build", help=about, description=about, epilog=ROUTING)
     add = parser.add_argument
     add("--raw_document_path", required=True, nargs="+", metavar="PATH", help='[{"text": ...}], text files or folders')
     add("--QA_save_path", required=True, metavar="PATH", help="in TAIL's layout; NAME.evalbook.json goes beside it")
     add("--document_length", type=int, nargs="+", default=[800], metavar="N", help="in tokens (default 800)")
     add("--depth_list", type=int, nargs="+", default=[45], metavar="N", help="in percent (default 45)")
-    add("--gen_QA_model_name", default="gpt-4o", metavar="NAME", help="the writer (default gpt-4o); none plants facts")
+    add("--gen_QA_model_name", metavar="NAME", help="the writer (default gpt-4o, if one is needed); none plants facts")
     add("--checker_model_name", metavar="NAME", help="checks the questions (default: the writer)")
     add("--checker_server", metavar="URL", help="default: --server; local runs the checker here")
     add("--checker_api_key_env", metavar="NAME", help="the variable with its key; the writer's goes to no other server")
-    add("--questions", type=int, default=10, metavar="N", help="each is asked in every cell (default 10)")
+    add("--questions", default="10", metavar="N|PATH", help="how many (default 10), or your own with their evidence")
+    add("--questions_encoding", metavar="NAME", help="of a file of questions that is not UTF-8")
+    add("--questions_sheet", metavar="NAME", help="of an Excel workbook of questions")
+    add("--kind", nargs="+", help="of planted questions: lookup (default), no_overlap, multi_hop, count or single")
+    add("--rivals", type=int, metavar="N", help="planted facts beside the right one, each with an option (default 5)")
     add("--attempts", type=int, default=20, metavar="N", help="most candidates for each question wanted (default 20)")
     add("--tokenizer", metavar="NAME", help="a hub id or folder, to count lengths in (default: SmolLM2's)")
     add("--encoding", help="of documents that are not UTF-8")

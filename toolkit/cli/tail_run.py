@@ -18,9 +18,11 @@ from toolkit.cli.parsing import chat_options, in_flags, one_line
 from toolkit.core.errors import BackendError, InputError
 from toolkit.core.files import check_writable, write_atomically
 from toolkit.core.stopping import Stopped
+from toolkit.loaders import read_table
 from toolkit.paper.style import render
 from toolkit.runs import Run
 from toolkit.saved import open_benchmark
+from toolkit.tail.own import COLUMNS
 from toolkit.tail.texts import read_documents
 
 OPENAI = "https://api.openai.com/v1"
@@ -30,12 +32,18 @@ def build(arguments: Namespace) -> int:
     target = check_writable(arguments.QA_save_path)
     ours = target if arguments.compact else check_writable(_beside(target))
     sources = [Path(path).expanduser() for path in arguments.raw_document_path]
-    if any(source.resolve() in (target.resolve(), ours.resolve()) for source in sources):
-        raise InputError(f"--QA_save_path {target} would replace the document; name another file")
+    own = [] if re.fullmatch(r"[-+]?\d+", questions := arguments.questions) else [Path(questions).expanduser()]
+    for what, paths in [("document", sources), ("questions", own)]:
+        if any(path.resolve() in (target.resolve(), ours.resolve()) for path in paths):
+            raise InputError(f"--QA_save_path {target} would replace the {what}; name another file")
     with in_flags({"encoding": "encoding", "sheet": "sheet"}):
         given = "demo" if arguments.raw_document_path == ["demo"] else sources
         documents = read_documents(given, encoding=arguments.encoding, sheet=arguments.sheet)
-    writer, checker = arguments.gen_QA_model_name, arguments.checker_model_name
+    with in_flags({"encoding": "questions_encoding", "sheet": "questions_sheet"}):
+        reading = {"encoding": arguments.questions_encoding, "sheet": arguments.questions_sheet}
+        questions = read_table(own[0], expect=COLUMNS, **reading) if own else int(questions)
+    usual = "none" if own or arguments.kind or arguments.rivals is not None else "gpt-4o"
+    writer, checker = arguments.gen_QA_model_name or usual, arguments.checker_model_name
     generator = None if writer.lower() == "none" else model_for(writer, arguments, arguments.server)
     if checker or arguments.checker_server:
         server = arguments.checker_server or arguments.server
@@ -46,7 +54,9 @@ def build(arguments: Namespace) -> int:
         [{"text": document} for document in documents],
         lengths=arguments.document_length,
         depths=arguments.depth_list,
-        questions=arguments.questions,
+        questions=questions,
+        kind=arguments.kind,
+        rivals=arguments.rivals,
         tokenizer=arguments.tokenizer,
         generator=generator,
         checker=checker,

@@ -129,7 +129,7 @@ def _benchmark(posed: list[Posed], path: PathLike) -> Benchmark:
             stored[id].append((start := size, text, cuts))
             pieces += filter(None, record.whole_document)
             size += len(text)
-        held = record.context in text or "".join(record.context.split()) in "".join(text.split())
+        held = record.context in text or _holds_each_line(text, record.context)
         windows[index] = (
             id,
             record.document_length,
@@ -141,6 +141,7 @@ def _benchmark(posed: list[Posed], path: PathLike) -> Benchmark:
         if id not in rows:
             offset = start + max(0, text.find(record.context))
             rows[id] = question_row(questions[index], record.doc_index, id) | {"offset": offset}
+            del rows[id]["kind"]  # which the file does not say
     table = pd.DataFrame(
         [windows[i] for i in range(len(posed))], columns=["id", "length", "depth", "start", "end", "placement"]
     )
@@ -152,6 +153,12 @@ def _benchmark(posed: list[Posed], path: PathLike) -> Benchmark:
         provenance = with_notes(provenance, CONFOUNDED)
     tables = {"windows": table, "text": pd.DataFrame({"text": pieces}, dtype="str"), "candidates": candidate_table()}
     return Benchmark(pd.DataFrame([rows[id] for id in dict.fromkeys(ids)]), provenance, tables)
+
+
+def _holds_each_line(text: str, evidence: str) -> bool:
+    """Whatever the spacing. The facts of a chain or a count are exported a line each, and stand apart."""
+    bare = "".join(text.split())
+    return all("".join(line.split()) in bare for line in evidence.split("\n"))
 
 
 def _results(answered: list[Answered], path: PathLike) -> TailRun:

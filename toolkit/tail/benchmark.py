@@ -3,7 +3,6 @@
 import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate
 from typing import TYPE_CHECKING
@@ -17,7 +16,7 @@ from toolkit.core.records import Json, digest
 from toolkit.runs import Run
 from toolkit.runs.rows import records
 from toolkit.runs.wording import counted, model_words
-from toolkit.tail.questions import OPTIONS, Question, balanced, malformed
+from toolkit.tail.questions import Question, balanced, malformed
 from toolkit.tail.texts import overlap
 
 if TYPE_CHECKING:
@@ -33,6 +32,14 @@ OUTCOMES = {
     "spare": "passed, but was not needed",
     "kept": "in the benchmark",
 }
+KIND_WORDS = {
+    "lookup": "A look-up question names the subject of one of the facts, which stand together at the depth.",
+    "no_overlap": "A no-overlap question shares no content word with the facts, which stand together at the depth.",
+    "multi_hop": "A multi-hop question joins a fact at the depth to one that is half a window away.",
+    "count": "A count question asks how many of the facts have one subject; they are spread over the window, with the "
+    "middle one at the depth.",
+    "single": "A single-fact question has no rival: its wrong options are not in the window.",
+}
 MISSING = "evidence missing"
 
 
@@ -40,10 +47,16 @@ class Benchmark(Run):
     """`rows` has a row for each question, `windows` one for each question and cell, and `summary` reports the build.
 
     The text is the pieces in `tables["text"]`, joined. A window is `start` to `end` of it, going round at either end.
+    Planted evidence goes in at its `offset`, or line by line at the window's `places` where it has those.
     """
 
     kind = "tail-benchmark"
     unit = "questions"
+
+    @property
+    def version(self) -> int:  # type: ignore[override]
+        """A reader of version 2 knows no `places`, and would put all of a window's facts in one."""
+        return 3 if "places" in self.tables["windows"] else 2
 
     @cached_property
     def text(self) -> str:
@@ -95,6 +108,7 @@ class Benchmark(Run):
     def headline(self) -> str:
         writer = self.provenance["writer"]
         origin = "from TAIL" if self._imported else f"by {writer['name']}" if writer else "on planted facts"
+        origin = f"from {self.provenance['own']['name']}" if "own" in self.provenance else origin
         return (
             f"{len(self.rows)} questions {origin}, in {len(self.tables['windows'])} windows: "
             f"lengths {listed(self.lengths)}; depths {listed(self.depths)}"
@@ -219,9 +233,8 @@ class Benchmark(Run):
         ]
 
     def _with(self, rows: list[Json], **provenance: object) -> "Benchmark":
-        if not self._imported and all(len(row["choices"]) == OPTIONS for row in rows):
-            blank = Question("", (), "", "", 0)
-            questions = [replace(blank, choices=tuple(row["choices"]), answer=row["answer"]) for row in rows]
+        if not self._imported:
+            questions = [Question(row["question"], tuple(row["choices"]), row["answer"], "", 0) for row in rows]
             keyed = balanced(
                 questions, self.provenance["seed"], keep=[i for i, row in enumerate(rows) if row["edited"]]
             )
@@ -279,8 +292,12 @@ class Benchmark(Run):
         if self._imported:
             return list(self._stretch(window["start"], window["end"]))
         row = self.question(window["id"])
-        after = row["offset"] + (0 if row["planted"] else len(row["evidence"]))
-        return [*self._stretch(window["start"], row["offset"]), row["evidence"], *self._stretch(after, window["end"])]
+        places, start, pieces = window.get("places"), window["start"], []
+        lines = zip(places, row["evidence"].split("\n"), strict=True) if places else [(row["offset"], row["evidence"])]
+        for place, line in sorted(lines, key=lambda pair: pair[0]):
+            pieces += [*self._stretch(start, place), line]
+            start = place + (0 if row["planted"] else len(line))
+        return [*pieces, *self._stretch(start, window["end"])]
 
 
 def unit_note(provenance: Json) -> Note:
@@ -296,8 +313,18 @@ def origin_words(provenance: Json) -> str:
         return f"The questions and windows were made by TAIL.{review}"
     text = provenance["text"]
     source = f"a text of {text['tokens']:,} tokens (content hash {text['sha256'][:12]}), with seed {provenance['seed']}"
+    if "own" in provenance:
+        return f"The questions are our own, each with a passage as its evidence in {source}.{review}"
     if not provenance["writer"]:
-        return f"The questions ask for made-up facts planted in {source}.{review}"
+        kinds, rivals = provenance.get("kinds", []), provenance.get("rivals")
+        sets = (
+            f" Facts came with {counted(rivals, 'rival')} of the same form, one for each wrong option, and up to "
+            f"{rivals + 1} questions, one for each option, shared a window."
+            if rivals
+            else ""
+        )
+        described = "".join(f" {KIND_WORDS[kind]}" for kind in kinds if rivals)
+        return f"The questions ask for made-up facts planted in {source}.{sets}{described}{review}"
     return (
         f"The questions were written by {model_words(provenance['writer'])} from {source}, and kept if "
         f"{model_words(provenance['checker'])} answered them from their own passage, but neither from the best other "

@@ -1,12 +1,14 @@
 """`tk.tail.build`: check the input, get the questions, and lay out their windows."""
 
+import math
 import random
 import warnings
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, groupby, product
+from numbers import Number
 from typing import TYPE_CHECKING
 
 import pandas as pd
@@ -16,14 +18,16 @@ from toolkit.core.checks import whole_number, whole_numbers
 from toolkit.core.errors import BackendError, InputError
 from toolkit.core.files import PathLike
 from toolkit.core.notes import Note
-from toolkit.core.records import Json, digest
+from toolkit.core.records import Item, Json, digest
 from toolkit.core.stopping import check_stop, keeping
 from toolkit.runs.progress import progress_bar
 from toolkit.runs.provenance import environment, with_notes
-from toolkit.tail import facts, writer
+from toolkit.tail import writer
 from toolkit.tail.benchmark import OUTCOMES, Benchmark, candidate_table, question_row
 from toolkit.tail.checks import Checker
 from toolkit.tail.layout import SEPARATOR, Layout, Window, open_tokenizer
+from toolkit.tail.own import read_questions
+from toolkit.tail.planting import RIVALS, checked_kinds, plant, spread
 from toolkit.tail.questions import Question, balanced
 from toolkit.tail.texts import passages, read_documents, words
 
@@ -31,6 +35,7 @@ if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
 SHORTEST, MOST_WINDOWS = 64, 1_000_000
+FULLEST = 0.75  # the share of a window that evidence may take, so that a depth still means something
 PASSAGE = 600  # characters, where the shortest window has room for that
 USES = 3  # of one passage, where there are too few to give each attempt its own
 ROUND = 32  # the most candidates written together
@@ -41,7 +46,9 @@ def build(
     *,
     lengths: Iterable[int] | int,
     depths: Iterable[int] | int = (0, 25, 50, 75, 100),
-    questions: int = 10,
+    questions: "int | PathLike | Iterable[Item | Json] | pd.DataFrame" = 10,
+    kind: Iterable[str] | str | None = None,
+    rivals: int | None = None,
     tokenizer: "PathLike | PreTrainedTokenizerBase | None" = None,
     generator: "Model | None" = None,
     checker: "Model | None" = None,
@@ -60,7 +67,12 @@ def build(
         texts: A text, a file, a folder, TAIL's records, a list of those, or "demo". They are joined in order.
         lengths: Of the windows, in tokens.
         depths: Of the evidence in a window, in percent.
-        questions: How many are wanted.
+        questions: How many are wanted, of each kind. Or your own: a table or `tk.load`'s items, with options, an
+            answer, and a column `evidence` that quotes the text.
+        kind: Of planted questions, or a list of kinds: "lookup" (the default), "no_overlap", "multi_hop", "count", or
+            "single", which has no rivals.
+        rivals: Facts or chains of the same form beside the right one, each with an option of its own; by default 5.
+            If neither this nor `kind` is given, short windows get as many as fit.
         tokenizer: What counts the tokens: a hub id, a folder or a fast tokenizer.
         generator: The model that writes the questions. With none, made-up facts are planted instead.
         checker: The model that vets them; by default the generator.
@@ -74,18 +86,24 @@ def build(
         The benchmark, to review, save or test a model on.
 
     Example:
-        >>> bench = tk.tail.build("demo", lengths=[500, 2000], questions=6)
+        >>> bench = tk.tail.build("demo", lengths=[500, 2000], questions=12, kind=["lookup", "multi_hop"])
     """
     lengths, depths = whole_numbers("lengths", lengths, SHORTEST), whole_numbers("depths", depths, 0, 100)
-    questions, attempts = whole_number("questions", questions, 1), whole_number("attempts", attempts, 1)
-    seed = whole_number("seed", seed, 0)
-    if (total := questions * len(lengths) * len(depths)) > MOST_WINDOWS:
-        raise InputError(f"{total:,} windows are more than the limit of {MOST_WINDOWS:,}")
+    attempts, seed = whole_number("attempts", attempts, 1), whole_number("seed", seed, 0)
+    counted = isinstance(questions, Number | None) or (isinstance(questions, str) and questions.isdecimal())
+    chosen = kind is not None or rivals is not None
+    if chosen + (generator is not None) + (not counted) > 1:
+        raise InputError("questions are planted (kind, rivals), written (generator) or your own (a table): choose one")
     if generator is None and checker is not None:
-        raise InputError("planted facts need no checker: give a generator too, or leave the checker out")
+        raise InputError("only written questions need a checker: give a generator too, or leave the checker out")
+    kinds, rivals = checked_kinds(kind, rivals)
     documents = read_documents(texts, encoding=encoding, sheet=sheet)
     pieces = [piece for document in documents for piece in (document, SEPARATOR)]
     starts = [0, *accumulate(map(len, pieces))][:-1:2]
+    own, origin = ({}, {}) if counted else read_questions(questions, "".join(pieces))
+    wanted = whole_number("questions", questions, 1) if counted else len(own)
+    if (total := wanted * len(kinds) * len(lengths) * len(depths)) > MOST_WINDOWS:
+        raise InputError(f"{total:,} windows are more than the limit of {MOST_WINDOWS:,}")
     counter, stated = open_tokenizer(tokenizer)
     layout = Layout("".join(pieces), counter)
     if len(layout) < lengths[-1] + 8 and (held := layout.count(SEPARATOR.join(documents))) < lengths[-1]:
@@ -109,39 +127,78 @@ def build(
     def assemble(**more: object) -> Benchmark:
         keyed = balanced(sorted(kept, key=lambda question: question.offset), seed)
         rows = [question_row(question, bisect_right(starts, question.offset) - 1) for question in keyed]
-        windows = []
-        for row in rows:
-            if not more:
-                check_stop()
-            place = row["offset"], row["evidence"], row["planted"]
-            windows += [(row["id"], n, depth, *layout.window(*place, n, depth)) for depth in depths for n in lengths]
         tables = {
-            "windows": pd.DataFrame(windows, columns=["id", "length", "depth", *Window._fields]),
+            "windows": _windows(keyed, layout, lengths, depths, stoppable=not more),
             "text": pd.DataFrame({"text": pieces}),
             "candidates": candidate_table(candidates),
         }
         return Benchmark(pd.DataFrame(rows), provenance | more, tables)
 
-    if generator is None:
-        offsets = [ordered[index % len(ordered)][0] for index in range(questions)]
-        kept += [question.shuffled(seed) for question in facts.planted(layout.text, offsets, seed)]
+    if own:
+        for place, question in own.items():
+            if fault := _crowding([question], layout, lengths[0]):
+                raise InputError(f"{place}: {fault}, or quote less")
+        kept += own.values()
+        provenance["own"] = origin
         return assemble()
 
-    sources = _evidence(ordered, layout, size, lengths[0], questions * attempts)
+    if generator is None:
+        offsets = [start for start, _ in ordered]
+        while fault := _crowding(facts := plant(layout.text, offsets, kinds, wanted, rivals, seed), layout, lengths[0]):
+            if chosen:
+                raise InputError(f"{fault}, or fewer rivals")
+            kinds, rivals = checked_kinds(None, rivals - 1)
+        kept += facts
+        provenance |= {"kinds": kinds, "rivals": rivals}
+        if not chosen and rivals < RIVALS:
+            fewer = f"of {lengths[0]} tokens have room for {rivals} of the usual {RIVALS} rival facts"
+            provenance = with_notes(provenance, Note("few_rivals", f"Windows {fewer}."))
+            warnings.warn(f"windows {fewer}; ask for longer ones, or set rivals", stacklevel=2)
+        return assemble()
+
+    sources = _evidence(ordered, layout, size, lengths[0], wanted * attempts)
     generator = as_backend(generator)
     judge = Checker(as_backend(checker or generator), [layout.text[a:b] for a, b in spans], seed, max_tokens)
     provenance |= {"writer": generator.provenance(), "checker": judge.model.provenance(), "checks": judge.method}
     provenance |= {"attempts": attempts, "max_tokens": max_tokens}
     write = partial(writer.write, generator, seed=seed, max_tokens=max_tokens)
-    with keeping(lambda _: assemble(partial={"done": len(kept), "planned": questions}) if kept else None):
-        _collect(write, judge, sources, questions, kept, candidates, progress)
-    if len(kept) < questions:
-        shortfall = f"{len(kept)} of {questions} questions passed the checks in {_report(candidates)}"
+    with keeping(lambda _: assemble(partial={"done": len(kept), "planned": wanted}) if kept else None):
+        _collect(write, judge, sources, wanted, kept, candidates, progress)
+    if len(kept) < wanted:
+        shortfall = f"{len(kept)} of {wanted} questions passed the checks in {_report(candidates)}"
         if not kept:
             raise BackendError(f"{shortfall}. Try another writer or checker, or more attempts")
         provenance = with_notes(provenance, Note("few_questions", f"Only {shortfall}."))
         warnings.warn(f"only {shortfall}", stacklevel=2)
     return assemble()
+
+
+def _crowding(questions: Sequence[Question], layout: Layout, shortest: int) -> str | None:
+    """Why the shortest window cannot hold the longest evidence, if it cannot. A single fact may fill a window."""
+    kinds = {one.evidence: one.kind for one in questions if not (one.planted and one.kind == "single")}
+    tokens, kind = max(((layout.count(evidence), kind) for evidence, kind in kinds.items()), default=(0, ""))
+    if tokens <= FULLEST * shortest:
+        return None
+    return (
+        f'a window of {shortest} tokens is too short to hold evidence of {tokens} tokens (kind "{kind}"); '
+        f"ask for lengths from {math.ceil(tokens / FULLEST)}"
+    )
+
+
+def _windows(
+    questions: Sequence[Question], layout: Layout, lengths: Sequence[int], depths: Sequence[int], *, stoppable: bool
+) -> pd.DataFrame:
+    """Questions with the same evidence share each window, and are listed together so that a model reads it once."""
+    windows = []
+    for place, group in groupby(questions, lambda one: (one.offset, one.evidence, one.planted)):
+        if stoppable:
+            check_stop()
+        sharing = list(group)
+        ids = [question.id for question in sharing]
+        for depth, length in product(depths, lengths):
+            window = layout.window(*place, length, depth, spread(sharing[0], depth))
+            windows += [(id, length, depth, *window) for id in ids]
+    return pd.DataFrame(windows, columns=["id", "length", "depth", *Window._fields]).dropna(axis=1, how="all")
 
 
 def _by_preference(

@@ -1,11 +1,6 @@
-"""Made-up facts to plant in a text, each with its question. Knows no model."""
+"""The sentences that are planted, and their questions. `{x}` and `{y}` are names, `{v}` a name and `{n}` a number."""
 
-import random
-from collections.abc import Sequence
-
-from toolkit.tail.questions import OPTIONS, Question
-
-# A fact, a question in the fact's own words, and one that shares only the name. `{n}` is a number, `{v}` a name.
+# A fact, a question in the fact's own words, and one that shares only the name.
 FACTS = (
     (
         "The lighthouse at {x} was built by an engineer called {v}.",
@@ -64,29 +59,69 @@ FACTS = (
     ),
 )
 
+# A first link, a second link, and the question that takes both.
+CHAINS = (
+    ("{x} was taught by {y}.", "{y} was born in {v}.", "Where was the teacher of {x} born?"),
+    ("{x} is married to {y}.", "{y} owns a boat called {v}.", "What is the boat of {x}'s spouse called?"),
+    ("The mayor of {x} is {y}.", "{y} has a dog named {v}.", "What is the name of the dog of the mayor of {x}?"),
+    ("{x} works for {y}.", "{y} lives in {v}.", "Where does the employer of {x} live?"),
+    ("The {x} tower was built by {y}.", "{y} is buried at {v}.", "Where is the builder of the {x} tower buried?"),
+    ("The father of {x} is {y}.", "{y} studied at {v}.", "Where did the father of {x} study?"),
+    ("The ship {x} belongs to {y}.", "{y} banks with {v}.", "With whom does the owner of the ship {x} bank?"),
+)
 
-def planted(text: str, offsets: Sequence[int], seed: int) -> list[Question]:
-    """A fact for each offset. No name or number in it is in the text, and every second question is a paraphrase."""
-    draws, folded, used = random.Random(seed), text.casefold(), set[str]()
+# Something that can happen to one person several times, and the question of how often.
+EVENTS = (
+    ("{x} bought a horse called {v}.", "How many horses did {x} buy?"),
+    ("{x} won a race at {v}.", "How many races did {x} win?"),
+    ("{x} planted an oak in {v}.", "How many oaks did {x} plant?"),
+    ("{x} found a coin near {v}.", "How many coins did {x} find?"),
+    ("{x} built a mill at {v}.", "How many mills did {x} build?"),
+    ("{x} wrote a letter to {v}.", "How many letters did {x} write?"),
+    ("{x} opened a shop in {v}.", "How many shops did {x} open?"),
+)
 
-    def fresh(number: bool) -> str:
-        for tries in range(1000):
-            extra = (tries + len(used) // 1000) // 10  # longer, where the short ones are taken
-            syllables = (draws.choice("bdfgklmnprstvz") + draws.choice("aeiou") for _ in range(3 + extra))
-            made = (
-                str(draws.randrange(10 ** (4 + extra), 10 ** (5 + extra)))
-                if number
-                else "".join(syllables) + draws.choice("klnrs")
-            )
-            if made not in used and made not in folded:
-                break
-        used.add(made)
-        return made.capitalize()
-
-    kinds, questions = draws.sample(FACTS, len(FACTS)), []
-    for index, offset in enumerate(offsets):
-        fact, *phrasings = kinds[index % len(kinds)]
-        name, choices = fresh(False), tuple(fresh("{n}" in fact) for _ in range(OPTIONS))
-        evidence = fact.format(x=name, n=choices[0], v=choices[0]) + " "
-        questions.append(Question(phrasings[index % 2].format(x=name), choices, "A", evidence, offset, planted=True))
-    return questions
+# A fact and a question, and pairs of words for them that only common knowledge connects. No word fits two pairs.
+ASSOCIATIONS = (
+    (
+        "{v} lives next to {}.",
+        "Who has a home in {}?",
+        "the Eiffel Tower: France; the Colosseum: Italy; the Kremlin: Russia; the Taj Mahal: India; "
+        "the Acropolis: Greece; Mount Fuji: Japan; Big Ben: England; Machu Picchu: Peru",
+    ),
+    (
+        "{v} spends the day {}.",
+        "Who works as {}?",
+        "filling teeth: a dentist; kneading dough: a baker; flying airliners: a pilot; cutting hair: a barber; "
+        "mending taps: a plumber; sewing suits: a tailor; selling roses: a florist; marking homework: a teacher",
+    ),
+    (
+        "{v} keeps an animal that {}.",
+        "Who owns a {}?",
+        "barks: dog; meows: cat; neighs: horse; quacks: duck; oinks: pig; moos: cow; hoots: tawny owl; croaks: frog",
+    ),
+    (
+        "{v} grew up in {}.",
+        "Whose native language is most likely {}?",
+        "Lisbon: Portuguese; Munich: German; Warsaw: Polish; Seoul: Korean; Cairo: Arabic; Madrid: Spanish; "
+        "Stockholm: Swedish; Istanbul: Turkish",
+    ),
+    (
+        "{v} is famous for {}.",
+        "Who is good at {}?",
+        "slam dunks: basketball; home runs: baseball; quick checkmates: chess; long putts: golf; "
+        "knockout punches: boxing; the backstroke: swimming; winning Wimbledon: tennis; the giant slalom: skiing",
+    ),
+    (
+        "{v} wore a coat the colour of {}.",
+        "Who was dressed in {}?",
+        "snow: white; coal: black; grass: green; blood: red; lemons: yellow; a clear sky: blue; "
+        "chocolate: brown; flamingos: pink",
+    ),
+    (
+        "{v} ordered the {} for dinner.",
+        "Who ate {}?",
+        "salmon: fish; sirloin: beef; spaghetti: pasta; omelette: eggs; camembert: cheese; risotto: rice; "
+        "baguette: bread; mango: fruit",
+    ),
+)

@@ -5,6 +5,7 @@ by tokenising only its seams, so the work does not grow with its length.
 """
 
 import re
+from collections.abc import Sequence
 from os import fspath
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -15,6 +16,7 @@ from toolkit.backends.local.sources import Source
 from toolkit.core.errors import InputError
 from toolkit.core.files import PathLike
 from toolkit.core.records import Json
+from toolkit.tail.texts import BREAK
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -24,7 +26,8 @@ SEPARATOR = "\n\n"  # after each document, the last included
 LEAST_FILL, DEPTH_TOLERANCE = 0.95, 5
 BLOCK = 1_000_000  # characters tokenised at a time
 SEAM = 48  # tokens beyond which a cut no longer changes how text is tokenised
-BETWEEN_WORDS = re.compile(r"\w \w")
+BETWEEN_WORDS, SPACE = re.compile(r"\w \w"), re.compile(r"\s+")
+REACH = 1000  # the most characters by which a fact moves, to stand between two sentences
 
 
 class Window(NamedTuple):
@@ -32,6 +35,7 @@ class Window(NamedTuple):
     end: int
     tokens: int
     true_depth: float
+    places: list[int] | None  # of each line of evidence whose lines stand apart
 
 
 def open_tokenizer(tokenizer: "PathLike | PreTrainedTokenizerBase | None") -> tuple["PreTrainedTokenizerBase", Json]:
@@ -77,14 +81,20 @@ class Layout:
         turns, rest = divmod(offset, len(self.text))
         return turns * len(self) + int(self._cuts.searchsorted(rest))
 
-    def window(self, offset: int, evidence: str, planted: bool, length: int, depth: int) -> Window:
-        """The window round evidence that stands at `offset`, or is planted there."""
+    def window(
+        self, offset: int, evidence: str, planted: bool, length: int, depth: int, spread: Sequence[float] = ()
+    ) -> Window:
+        """The window round evidence that stands at `offset`, or is planted there.
+
+        `spread` gives each line of planted evidence a depth of its own. Those at `depth` are the ones at `offset`.
+        """
         after = offset if planted else offset + len(evidence)
+        lines = evidence.split("\n") if spread else [evidence]
         first, last = self.token_at(offset), self.token_at(after)
         target = length - min(
             length // 50, 4 + length // 400
         )  # room for a BOS, and for a miscount in text with no spaces
-        others = target - (own := self.count(evidence))
+        others = target - (own := self.count("".join(lines)))
         for attempt in range(8):
             ahead = round(others * depth / 100)
             start = min(offset, self._offset(first - ahead)) if ahead > 0 else offset
@@ -92,18 +102,42 @@ class Layout:
             if not attempt:  # whole words, unless that costs too much of the window
                 start, end = min(offset, self._word_start(start)), max(after, self._word_end(end))
             (head, left), (tail, right) = self._seams(start, offset), self._seams(after, end)
-            tokens = self.count(head + evidence + tail) + left + right
+            aims = [(share - depth, self._offset(first + round(others * share / 100) - ahead)) for share in spread]
+            places = [
+                self._place(aim, *((start, offset) if side < 0 else (offset, end)), end - start) if side else offset
+                for side, aim in aims
+            ]
+            whole = self._scattered(start, end, places, lines) if spread else (head + evidence + tail, left + right)
+            tokens = self.count(whole[0]) + whole[1]
             above, below = self.count(head) + left, self.count(tail) + right
             true_depth = 100 * above / max(1, above + below)
             fits = LEAST_FILL * length <= tokens <= target and end - start <= len(self.text)
             if fits and above + below and abs(true_depth - depth) <= DEPTH_TOLERANCE - 1:
-                return Window(start, end, tokens, round(true_depth, 1))
+                return Window(start, end, tokens, round(true_depth, 1), places or None)
             if attempt:
                 others += target - tokens - attempt // 2 - (end - start > len(self.text))
         raise InputError(
             f"a window of {length} tokens is too short to hold evidence of {own} tokens at depth {depth}; "
             "ask for longer windows"
         )
+
+    def _place(self, aim: int, low: int, high: int, size: int) -> int:
+        """Between two sentences near `aim`, or else two words, within a tenth of the window's size."""
+        aim, reach = min(max(aim, low), high), min(REACH, size // 10)
+        near = around(self.text, first := aim - reach - 4, aim + reach + 4)
+        for pattern in (BREAK, SPACE):
+            found = [low, *(first + match.end() for match in pattern.finditer(near))]
+            if found := [place for place in found if low <= place <= high and abs(place - aim) <= reach]:
+                return min(found, key=lambda place: abs(place - aim))
+        return aim
+
+    def _scattered(self, start: int, end: int, places: Sequence[int], lines: Sequence[str]) -> tuple[str, int]:
+        """As `_seams`, for a stretch with lines planted in it."""
+        text, left_out = "", 0
+        for place, line in [*sorted(zip(places, lines, strict=True), key=lambda pair: pair[0]), (end, "")]:
+            seams, middle = self._seams(start, place)
+            text, left_out, start = text + seams + line, left_out + middle, place
+        return text, left_out
 
     def _offset(self, token: int) -> int:
         turns, rest = divmod(token, len(self))

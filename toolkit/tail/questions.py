@@ -1,4 +1,4 @@
-"""A six-option question, what makes one valid, and where its key goes. Knows nothing of models or windows."""
+"""A multiple-choice question, what makes one valid, and where its key goes. Knows nothing of models or windows."""
 
 import random
 import re
@@ -14,12 +14,18 @@ POINTS_AT_PASSAGE = re.compile(
     r"\b(?:the|this) (?:\w+ )?(?:passage|excerpt|paragraph)\b|\b(?:this|given) (?:con)?text\b", re.I
 )
 CATCH_ALL = re.compile(r"\b(?:all|none|both|neither) of (?:the above|these|them)\b|^(?:both )?[A-F] and [A-F]$", re.I)
+BY_PLACE = re.compile(  # names an option by its letter or its place
+    r"\b(?:above|below)\W*$|\b(?i:option|choice|answer)s? \(?[A-Z1-9]\b|\b[A-Z]\)? (?:and|or|&) \(?[A-Z]\b"
+)
 GENERIC = {"following", "statement", "statements", "true", "false", "correct", "accurate", "best", "one", "author"}
 
 
 @dataclass(frozen=True)
 class Question:
-    """`evidence` stands in the text at `offset` or, if `planted`, is inserted there. `answer` is the key's letter."""
+    """`evidence` stands in the text at `offset` or, if `planted`, is inserted there. `answer` is the key's letter.
+
+    Planted evidence holds the rival facts too, and has a line for each place in the window where some of them stand.
+    """
 
     question: str
     choices: tuple[str, ...]
@@ -27,6 +33,7 @@ class Question:
     evidence: str
     offset: int
     planted: bool = False
+    kind: str = "written"
 
     @property
     def right(self) -> str:
@@ -88,15 +95,23 @@ def alike(one: str, other: str) -> bool:
 
 
 def balanced(questions: Sequence[Question], seed: int, *, keep: Sequence[int] = ()) -> list[Question]:
-    """Move as few keys as it takes for no letter to be right twice more than another; those in `keep` move last."""
-    result, draws = list(questions), random.Random(seed)
-    letters = draws.sample(LETTERS[:OPTIONS], OPTIONS)
-    movable = sorted(draws.sample(range(len(result)), len(result)), key=lambda index: index in keep)
-    counts = Counter(question.answer for question in result)
-    while (
-        counts[most := max(letters, key=counts.__getitem__)] > counts[least := min(letters, key=counts.__getitem__)] + 1
-    ):
-        index = next(index for index in movable if result[index].answer == most)
-        result[index] = result[index].keyed(least)
-        counts.update({most: -1, least: 1})
+    """Move as few keys as it takes for no letter to be right twice more than another; those in `keep` move last.
+
+    Questions with as many options are balanced together. One whose options refer to each other is left as it is.
+    """
+    result, groups = list(questions), dict[int, list[int]]()
+    for index, question in enumerate(questions):
+        texts = (question.question, *question.choices)
+        if not any(map(CATCH_ALL.search, question.choices)) and not any(map(BY_PLACE.search, texts)):
+            groups.setdefault(len(question.choices), []).append(index)
+    for size, group in groups.items():
+        draws = random.Random(seed)
+        letters = draws.sample(LETTERS[:size], size)
+        movable = sorted(draws.sample(group, len(group)), key=lambda index: index in keep)
+        counts = Counter(result[index].answer for index in group)
+        while counts[most := max(letters, key=counts.__getitem__)] > 1 + min(map(counts.__getitem__, letters)):
+            least = min(letters, key=counts.__getitem__)
+            index = next(index for index in movable if result[index].answer == most)
+            result[index] = result[index].keyed(least)
+            counts.update({most: -1, least: 1})
     return result

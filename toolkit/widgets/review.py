@@ -97,6 +97,8 @@ class Review(w.VBox):
         text, start = self._bench.text, row["offset"]
         end = start + (0 if row["planted"] else len(row["evidence"]))
         before, after = escape(text[max(0, start - NEIGHBOURS) : start]), escape(text[end : end + NEIGHBOURS])
+        if row["planted"] and "\n" in row["evidence"]:
+            before, after = "each line goes to a place of its own in the window:\n", ""
         self.evidence.value = (
             f'<pre style="{BLOCK};{MUTED};font-family:inherit">…{before}'
             f'<mark style="background:#ffe9a8;color:#000">{escape(row["evidence"])}</mark>{after}…</pre>'
@@ -129,7 +131,9 @@ class Review(w.VBox):
 
         row = self._rows[self.number.value]
         fault = malformed(**self._edits[row["id"]]) if row["id"] in self._edits else None
-        about = f"id {row['id']}, word overlap {row['overlap']:.0%}"
+        about = (
+            f"id {row['id']}, " + f"kind {row.get('kind')}, " * ("kind" in row) + f"word overlap {row['overlap']:.0%}"
+        )
         self.message.value = problem(fault) if fault else block(about, f"{MUTED};font-family:inherit")
         self.tally.value = f"{len(self._dropped)} dropped, {len(self._edits)} edited"
         self._banner.value = notice("Dropped: this question is not in the benchmark.") * self.drop.value

@@ -1,7 +1,9 @@
 """The forms of the two long-context notebooks, and the replies of one cell."""
 
+import re
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from toolkit.core.records import Json
@@ -9,15 +11,17 @@ from toolkit.runs.rows import records
 from toolkit.runs.wording import counted
 from toolkit.saved import open_benchmark
 from toolkit.tail.building import SHORTEST
+from toolkit.tail.planting import KINDS, checked_kinds, plant
+from toolkit.tail.questions import Question
 from toolkit.widgets.browser import Browser, browse
 from toolkit.widgets.fields import Call, Field, Section
 from toolkit.widgets.form import Form
 from toolkit.widgets.markup import prose, table
-from toolkit.widgets.parsing import existing, located, number, whole_numbers
+from toolkit.widgets.parsing import existing, located, number, several, whole_numbers
 from toolkit.widgets.preview import checked_backend, first_prompt
 from toolkit.widgets.results import Results
 from toolkit.widgets.review import review
-from toolkit.widgets.sections import FILE_OPTIONS, PAPER, WHOLE, folded, model_argument, model_section
+from toolkit.widgets.sections import FILE_OPTIONS, PAPER, WHOLE, dataset_fields, folded, model_argument, model_section
 
 if TYPE_CHECKING:
     from toolkit.tail import Benchmark, TailRun
@@ -26,6 +30,7 @@ __all__ = ["build_form", "replies", "review", "test_form"]
 
 DEMO = Call("tk.tail.build", ["demo"], {"lengths": [100, 250, 600], "depths": [0, 50, 100], "questions": 6})
 LENGTHS, DEPTHS = whole_numbers(SHORTEST), whole_numbers(0, 100)
+READING = ("choices", "answer_base", "answer_is_text", "encoding", "sheet")  # of a file of questions
 METHODS = ("auto", "generate", "greedy", "likelihood", "letters")
 
 
@@ -35,7 +40,7 @@ def build_form(
     document: str = "demo",
     lengths: Sequence[int] | None = None,
     depths: Sequence[int] | None = None,
-    questions: int = 10,
+    questions: int | str = 10,
     tokenizer: str | None = None,
     writer: str | None = None,
     server: str | None = None,
@@ -45,7 +50,7 @@ def build_form(
     Args:
         parameters: The first values of any fields, by name. A notebook passes `globals()`.
         document: A file, a folder or "demo".
-        lengths, depths, questions, tokenizer: As in `tk.tail.build`.
+        lengths, depths, questions, tokenizer: As in `tk.tail.build`, whose `kind` and `rivals` are parameters too.
         writer, server: The model that writes the questions, and its server's URL. With none, facts are planted.
 
     Returns:
@@ -58,6 +63,11 @@ def build_form(
     keywords = dict(locals())
     more = [
         *FILE_OPTIONS[:2],
+        *(
+            replace(one, within="questions", parameter=f"questions_{one.name}", label=_of_questions(one))
+            for one in dataset_fields()
+            if one.name in READING
+        ),
         Field("attempts", "Attempts", parse=WHOLE, hint="20 for each question wanted"),
         Field("max_tokens", "Max tokens", parse=WHOLE, hint="of the writer's and the checker's replies"),
         Field("seed", "Seed", 1234, parse=number(int, 0)),
@@ -66,9 +76,11 @@ def build_form(
         Field(
             "texts", "Document", "demo", parse=_document, required=True, parameter="document", hint="a file or folder"
         ),
-        Field("questions", "Questions", 10, parse=WHOLE),
+        Field("questions", "Questions", 10, parse=_questions, call="tk.load", hint="how many, or a file of your own"),
         Field("lengths", "Lengths", parse=LENGTHS, required=True, hint="in tokens, with commas between"),
         Field("depths", "Depths", parse=DEPTHS, required=True, hint="in percent, with commas between"),
+        Field("kind", "Kinds to plant", parse=_kinds, options=KINDS, free=True, hint="lookup; several with commas"),
+        Field("rivals", "Rival facts", parse=number(int, 0), hint="5, or as many as fit"),
         Field("tokenizer", "Tokenizer", parse=located, hint="hub id or folder; best the tested model's"),
         *folded("More about the build", more),
         *model_argument(Field("generator", "Writer", parameter="writer", hint="blank plants facts"), server="server"),
@@ -95,6 +107,8 @@ class BuildForm(Form):
     def _preview(self) -> str:
         from toolkit.backends import Backend
         from toolkit.tail import build
+        from toolkit.tail.layout import SEPARATOR
+        from toolkit.tail.own import read_questions
         from toolkit.tail.texts import read_documents
 
         if (saved := self.saved) is not None:
@@ -104,8 +118,14 @@ class BuildForm(Form):
         rows = ([f"{len(text):,}", " ".join(text[:400].split())] for text in documents[:3])
         found = prose(f"{counted(len(documents), 'document')}, of {sum(map(len, documents)):,} characters in all.")
         found += table(["characters", "opening"], rows, longest=160)
+        if not isinstance(own := asked.get("questions", 0), int):
+            questions = list(read_questions(own, SEPARATOR.join(documents))[0].values())
+            said = f"The evidence of {counted(len(questions), 'question')} is in the text, each once."
+            return found + prose(said) + _examples(questions[:3])
         if not (writer := asked.pop("generator", None)):
-            return found + prose("Made-up facts will be planted, so no model is asked.")
+            kinds, rivals = checked_kinds(asked.get("kind"), asked.get("rivals"))
+            said = "Made-up facts such as these will be planted, so no model is asked."
+            return found + prose(said) + _examples(plant("", [0], kinds, 1, rivals, asked.get("seed", 0)))
         writer = writer if isinstance(writer, Backend) else checked_backend({"model": writer})
         return found + first_prompt(writer, lambda one: build(**asked, generator=one, progress=False))
 
@@ -185,6 +205,23 @@ class TestForm(Form):
 def _document(text: str) -> str:
     """A parameter may be a whole text, but a short line is a path even if it is mistyped."""
     return "demo" if text.lower() == "demo" else text if len(text) > 255 or "\n" in text else existing(text)
+
+
+def _questions(text: str) -> float | str:
+    return WHOLE(text) if re.fullmatch(r"[-+\d.,\s]+", text) else existing(text)
+
+
+def _kinds(text: str) -> list[str]:
+    return checked_kinds(several(str)(text), None)[0]
+
+
+def _of_questions(field: Field) -> str:
+    return f"Questions' {field.name}" if field.name in ("encoding", "sheet") else field.label
+
+
+def _examples(questions: Sequence[Question]) -> str:
+    rows = ([one.kind, one.question, one.right, one.evidence] for one in questions)
+    return table(["kind", "question", "answer", "evidence"], rows, longest=500)
 
 
 def _saved(results: Results) -> list[str]:
