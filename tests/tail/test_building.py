@@ -58,7 +58,7 @@ def test_every_kind_of_input_gives_the_same_documents(tmp_path):
         ("a.json", b'[{"text: x}]', "not valid JSON"),
         ("a.txt", "café".encode("cp1252"), "not UTF-8"),
         ("a.txt", b" \n", "no text"),
-        ("a.pdf", b"%PDF", "convert it"),
+        ("a.docx", b"PK", "convert it"),
         ("a.txt", None, "no such file"),
     ],
 )

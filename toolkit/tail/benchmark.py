@@ -54,9 +54,9 @@ class Benchmark(Run):
     unit = "questions"
 
     @property
-    def version(self) -> int:  # type: ignore[override]
+    def version(self) -> int:
         """A reader of version 2 knows no `places`, and would put all of a window's facts in one."""
-        return 3 if "places" in self.tables["windows"] else 2
+        return 3 if "places" in self.tables["windows"] else super().version
 
     @cached_property
     def text(self) -> str:
