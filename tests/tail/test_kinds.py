@@ -200,10 +200,28 @@ def test_a_sets_window_and_a_shared_beginning_are_read_once(kind, lengths, metho
     passes = tiny.watch(network := tiny.model())
     result = run(tk.backend(network, tokenizer=CHARACTERS, cache=False), bench, method=method, max_tokens=1)
     prompts = pd.concat([result.rows, result.controls])["prompt_tokens"]
-    own = len(prompts) * (result.controls["prompt_tokens"].min() + 50)  # each prompt's question and options
+    own = len(prompts) * (
+        result.controls.query("control == 'no_document'")["prompt_tokens"].max() + 50
+    )  # each prompt's question and options
     assert 1300 < sum(map(len, passes)) < 1400 + len(bench.rows["evidence"][0]) + own < prompts.sum()
     window = CHARACTERS.encode(bench.window(bench.rows["id"][0], lengths[0], 0)[-300:-260])
     assert bytes(token for one in passes for token in one).count(bytes(window)) == 1
+
+
+def test_options_are_scored_after_the_opening_of_an_answer_unless_the_question_was_edited():
+    bench, model = (
+        build(rivals=1, questions=2, lengths=[300], depths=[0]),
+        tk.backend(tiny.model(), tokenizer=CHARACTERS),
+    )
+    first, second = bench.rows.itertuples()
+    rows = run(model, bench.edit(second.id, question="Who?"), method="likelihood").rows
+    window = bench.window(first.id, 300, 0)
+    for row, ending in zip(
+        rows.itertuples(), [f"{first.question}\nAnswer: {first.opening}", "Who?\nAnswer:"], strict=True
+    ):
+        asked = [(f"Document:\n{window}\n\nQuestion: {ending}", f" {choice}") for choice in row.choices]
+        assert row.logprobs == pytest.approx(model.score(asked), abs=1e-3)
+    assert not any(choice in row.opening for row in real().rows.itertuples() for choice in row.choices)
 
 
 def test_a_window_too_short_for_its_facts_names_a_length_that_will_do():

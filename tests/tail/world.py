@@ -70,7 +70,9 @@ def follow(prompt):
     )
 
     def find(form, text, **known):
-        pattern = re.sub(r"\\{(\w)\\}", lambda slot: known.get(slot[1], "([A-Za-z0-9]+)"), re.escape(form))
+        pattern = re.sub(
+            r"\\{(\w)\\}", lambda slot: known.get(slot[1], "([A-Za-z0-9]+)"), re.escape(form.partition("? ")[0])
+        )
         return re.findall(pattern, text)
 
     found = []
@@ -83,7 +85,7 @@ def follow(prompt):
         found += [str(len(find(fact, document, x=x))) for x in find(wording, question)]
     for fact, wording, pairs in facts.ASSOCIATIONS:
         for said, meant in (pair.split(": ") for pair in pairs.split("; ")):
-            if wording.format(meant) == question:
+            if wording.format(meant).startswith(f"{question} "):
                 found += [name for name in letters if fact.format(said, v=name) in document]
     return letters.get(found[0], "I cannot tell.") if len(found) == 1 else "I cannot tell."
 

@@ -28,22 +28,29 @@ def test_build_and_review_a_benchmark_then_test_on_it(jupyter, home):
         page.get_by_text("1 dropped, 1 edited").wait_for()
         lab.restart(page)
         run_through(page)
-    assert [line[:11] for line in saved(home, "tail-benchmark")[0]] == ["2 questions", "3 questions"]
+        assert [line[:11] for line in saved(home, "tail-benchmark")[0]] == ["2 questions", "3 questions"]
+        written = max(home.glob("figures/*.json"), key=lambda path: path.stat().st_mtime)
+        lab.fill(page, build__generator="", build__generator_server="")
+        lab.fill(page, build__kind="multi_hop, count", build__rivals="2")
+        run_through(page)
+        page.get_by_text("each line goes to a place of its own").wait_for()
 
     def reader(request):
         return world.read(request.prompt)
 
     with MockServer(*[reader] * 6, HANG) as mock:
         lab.show_form(page := jupyter.open("03_tail_test.ipynb", home.name))
-        newest = page.locator(".evalbook-test-bench option").first.get_attribute("value")
-        lab.fill(page, model__model="one", model__server=mock.url, test__bench=newest, test__samples="1")
+        planted = page.locator(".evalbook-test-bench option").first.get_attribute("value")
+        lab.fill(page, model__model="one", model__server=mock.url, test__bench=str(written), test__samples="1")
         stop(page, after="6/12")
         mock.steps = [reader]
         run_through(page)
         page.get_by_text("In review we dropped 1 question and edited 1 question.").wait_for()
         lab.restart(page)
         lab.show_form(page)
-        lab.fill(page, test__lengths="600")
+        lab.fill(page, test__bench=planted, test__lengths="600", other__model="two", other__server=mock.url)
+        mock.steps = [lambda request: world.follow(request.prompt)]
         run_through(page)
     whole, partial = saved(home, "tail-test")
-    assert (len(whole), partial) == (2, 1) and all(line.startswith("one") for line in whole)
+    assert ([line[:3] for line in whole], partial) == (["one", "one", "two"], 1)
+    assert "two +0.0" in saved(home, "tail-comparison")[0][0] and list(home.glob("figures/*_kinds_*.pdf"))

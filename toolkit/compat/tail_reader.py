@@ -141,7 +141,7 @@ def _benchmark(posed: list[Posed], path: PathLike) -> Benchmark:
         if id not in rows:
             offset = start + max(0, text.find(record.context))
             rows[id] = question_row(questions[index], record.doc_index, id) | {"offset": offset}
-            del rows[id]["kind"]  # which the file does not say
+            del rows[id]["kind"], rows[id]["opening"]  # which the file does not say
     table = pd.DataFrame(
         [windows[i] for i in range(len(posed))], columns=["id", "length", "depth", "start", "end", "placement"]
     )

@@ -7,4 +7,14 @@ from toolkit.tail.comparing import TailComparison, compare, heatmap, line_plot
 from toolkit.tail.result import TailRun
 from toolkit.tail.testing import test
 
-__all__ = ["Benchmark", "TailBreakdown", "TailComparison", "TailRun", "build", "compare", "heatmap", "line_plot", "test"]
+__all__ = [
+    "Benchmark",
+    "TailBreakdown",
+    "TailComparison",
+    "TailRun",
+    "build",
+    "compare",
+    "heatmap",
+    "line_plot",
+    "test",
+]

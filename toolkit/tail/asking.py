@@ -8,13 +8,18 @@ METHODS = ("generate", "likelihood", "letters")
 
 
 def pose(document: str, item: Item, method: str) -> tuple[str, tuple[str, ...]]:
-    """The prompt, and what is scored after it. The question comes last, so the model reads without knowing it."""
+    """The prompt, and what is scored after it. The question comes last, so the model reads without knowing it.
+
+    An option's text is scored after its answer's opening words where there are any. Straight after "Answer:", a model
+    that would reply with a sentence puts its weight elsewhere, and ranks the options by their place in the document.
+    """
     letters = LETTERS[: len(item.choices)]
-    opening = f"Document:\n{document}\n\n" if document else ""
+    shown = f"Document:\n{document}\n\n" if document else ""
     if method == "likelihood":
-        return f"{opening}Question: {item.question}\nAnswer:", tuple(f" {choice}" for choice in item.choices)
+        answer = f"Answer: {item.metadata.get('opening', '')}".rstrip()
+        return f"{shown}Question: {item.question}\n{answer}", tuple(f" {choice}" for choice in item.choices)
     options = "\n".join(f"{letter}. {choice}" for letter, choice in zip(letters, item.choices, strict=True))
-    asked = f"{opening}Question: {item.question}\n{options}\n"
+    asked = f"{shown}Question: {item.question}\n{options}\n"
     if method == "letters":
         return f"{asked}Answer:", tuple(f" {letter}" for letter in letters)
     return f"{asked}\nReply with the letter of the right option and nothing else.", ()

@@ -12,7 +12,7 @@ import pandas as pd
 
 from toolkit.core.errors import InputError
 from toolkit.core.notes import Note
-from toolkit.core.records import Json, digest
+from toolkit.core.records import Item, Json, digest
 from toolkit.runs import Run
 from toolkit.runs.rows import records
 from toolkit.runs.wording import counted, model_words
@@ -222,6 +222,8 @@ class Benchmark(Run):
             raise InputError(f"question {id}: {fault}")
         if row != self.question(id):
             row |= {"edited": True, "overlap": overlap(row["question"], row["evidence"])}
+        if "opening" in row and row["question"] != self.question(id)["question"]:
+            row["opening"] = ""
         return self._with([row if other["id"] == id else other for other in self._rows.values()])
 
     def _methods(self) -> list[str]:
@@ -255,6 +257,11 @@ class Benchmark(Run):
         if not isinstance(id, str) or id not in self._rows:
             raise InputError(f"there is no question with the id {id!r}; the ids are in rows['id']")
         return self._rows[id]
+
+    def item(self, id: str) -> Item:
+        row = self.question(id)
+        about = {"opening": row["opening"]} if row.get("opening") else {}
+        return Item(id, row["question"], row["answer"], tuple(row["choices"]), about)
 
     def select(self, lengths: Sequence[int] | None, depths: Sequence[int] | None) -> pd.DataFrame:
         """The windows of these cells; None stands for all that were built."""
@@ -319,7 +326,8 @@ def origin_words(provenance: Json) -> str:
         kinds, rivals = provenance.get("kinds", []), provenance.get("rivals")
         sets = (
             f" Facts came with {counted(rivals, 'rival')} of the same form, one for each wrong option, and up to "
-            f"{rivals + 1} questions, one for each option, shared a window."
+            f"{rivals + 1} questions, one for each option, shared a window. Where options' texts were scored, they "
+            "followed the opening words of an answer."
             if rivals
             else ""
         )

@@ -140,10 +140,9 @@ def plant(
             places = sorted(draws.sample(range(size), size), key=keys.__getitem__)  # the rarest keys go first
             choices = tuple(value for _, value in sorted(zip(places, values, strict=True)))
             keys.update(places[:wanted])
-            questions += [
-                Question(asked[value], choices, LETTERS[place], evidence, offset, True, kind)
-                for value, place in zip(values[:wanted], places, strict=False)
-            ]
+            for value, place in zip(values[:wanted], places, strict=False):
+                question, opening = _parted(asked[value])
+                questions.append(Question(question, choices, LETTERS[place], evidence, offset, True, kind, opening))
     return questions
 
 
@@ -161,9 +160,13 @@ def _singles(text: str, offsets: Sequence[int], count: int, seed: int) -> Iterab
     for index, (fact, *phrasings), offset in zip(range(count), cycle(forms), cycle(offsets)):
         [name], choices = names.several(1), tuple(names.several(OPTIONS, "{n}" in fact))
         evidence = fact.format(x=name, n=choices[0], v=choices[0]) + " "
-        yield Question(phrasings[index % 2].format(x=name), choices, "A", evidence, offset, True, "single").shuffled(
-            seed
-        )
+        question, _ = _parted(phrasings[index % 2].format(x=name))
+        yield Question(question, choices, "A", evidence, offset, True, "single").shuffled(seed)
+
+
+def _parted(wording: str) -> tuple[str, str]:
+    question, _, opening = wording.partition("? ")
+    return f"{question}?", opening
 
 
 def spread(question: Question, depth: int) -> list[float]:

@@ -34,6 +34,7 @@ class Question:
     offset: int
     planted: bool = False
     kind: str = "written"
+    opening: str = ""  # of a sentence that gives the answer, up to the option
 
     @property
     def right(self) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from toolkit.core.errors import InputError
 from toolkit.core.records import Json
 from toolkit.runs.rows import records
 from toolkit.runs.wording import counted
@@ -148,6 +149,7 @@ def test_form(
 
     Returns:
         The form. `form["model"]` holds the arguments for `tk.backend`, and `form["test"]` those for `tk.tail.test`.
+        `form["other"]` is for the model to compare with (the parameter `other_model`), and is empty if there is none.
 
     Example:
         >>> form = tk.widgets.tail.test_form(model="org/small", benchmark="bench.json")
@@ -166,7 +168,9 @@ def test_form(
         *folded("How to generate", more),
     ]
     test = Section("Test", "run = tk.tail.test(model, {})", fields)
-    return TestForm("tail-test", {"model": model_section("Model"), "test": test, "paper": PAPER}, parameters, keywords)
+    other = model_section("Model to compare with", "other", prefix="other_", required=False, hint="none")
+    sections = {"model": model_section("Model"), "other": other, "test": test, "paper": PAPER}
+    return TestForm("tail-test", sections, parameters, keywords)
 
 
 test_form.__test__ = False  # type: ignore[attr-defined]
@@ -183,10 +187,14 @@ class TestForm(Form):
 
     def _read(self, section: str) -> Json:
         arguments = super()._read(section)
+        if section == "other" and "model" not in arguments:
+            if "server" in arguments:
+                raise InputError("Model to compare with, Model: name the model that the server has")
+            return {}
         if section != "test":
             return arguments
         if arguments["method"] == "auto":
-            arguments["method"] = "generate" if "server" in self._read("model") else "likelihood"
+            arguments["method"] = "generate" if "server" in self._read("model") | self._read("other") else "likelihood"
         return {"bench": DEMO} | arguments
 
     def _preview(self) -> str:
@@ -195,7 +203,8 @@ class TestForm(Form):
         asked = self["test"]
         bench = open_benchmark(asked.pop("bench"))
         first = records(bench.select(asked.get("lengths"), asked.get("depths"))[:1])[0]
-        return prose(f"{bench.headline}. The method is {asked['method']}.") + first_prompt(
+        other = f" The model is compared with {checked_backend(self['other']).name}." if self["other"] else ""
+        return prose(f"{bench.headline}. The method is {asked['method']}.{other}") + first_prompt(
             checked_backend(self["model"]),
             lambda one: test(one, bench, **asked, progress=False),
             holding="".join(bench.paragraphs(first)),  # the controls come before it
