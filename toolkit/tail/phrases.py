@@ -15,7 +15,7 @@ LINKS = (
 )
 OTHER = (
     "a|an|the|as|than|and|or|nor|but|so|if|unless|because|though|although|while|whether|what|not|no|any|all|each|every|"
-    "some|only|also|more|less|most|very|one|its|their|his|her|being"
+    "some|only|also|more|less|most|very|one|its|their|his|her|being|yet|doubtless|alone|afterwards?|always|often|now"
 )
 POINTING = (
     "this|these|those|such|same|others?|another|latter|former|first|second|third|last|next|preceding|foregoing|"
@@ -23,16 +23,16 @@ POINTING = (
 )
 WORD = rf"(?!(?:{VERBS}|{LINKS}|{OTHER}|{POINTING})\b)[^\W\d_][\w'’-]+"
 NOUN = rf"{WORD}(?: {WORD}){{0,2}}(?<![^e]ed)(?<![^b]ly)(?<!ing)"
-PHRASE = re.compile(
-    rf"\b(?:the|an?) {NOUN}(?: of (?:(?:the|an?) )?{NOUN})?(?=[.,;:!?]|$| (?!of\b)(?:{VERBS}|{LINKS})\b)", re.I
-)
+SHORT = rf"(?:the|an?) {NOUN}(?: of (?:(?:the|an?) )?{NOUN})?"
+LONG = rf"(?:the|an?) {NOUN}(?: (?:of|in|to|between|for) (?:(?:the|an?) )?{NOUN}){{0,2}}"
+PHRASES = [re.compile(rf"\b{one}(?=[.,;:!?]|$| (?!of\b)(?:{VERBS}|{LINKS})\b)", re.I) for one in (SHORT, LONG)]
 STATEMENT = re.compile(
     rf"(?:(?:and|but|for|yet|hence|thus|now) |(?:in|on|by|under|at) [^,]+, )?"
-    rf"(?P<subject>(?:the|an?) {NOUN}(?: (?:of|in|to|between|for) (?:(?:the|an?) )?{NOUN}){{0,2}})(?P<aside>, [^,]+,)? "
+    rf"(?P<subject>{LONG})(?P<aside>, [^,]+,)? "
     rf"(?P<said>(?!be)(?:{VERBS})\b.*?)(?:[.!]?$|, (?:and|but|because|since|which|who|though|as|so|by|while)\b)",
     re.I,
 )
-LEANS = re.compile(rf"\b(?!others?\b|another|\w+sel[fv])(?:{POINTING}|not|no|nor|neither|never)\b|[\"“”()]", re.I)
+LEANS = re.compile(rf"\b(?!others?\b|another|\w+sel[fv])(?:{POINTING}|not|no|nor|n?either|never)\b|[\"“”()]", re.I)
 UNSURE = re.compile(r"\?|\b(?:if|unless|whether|suppose|supposing)\b", re.I)
 ASKING = {"who", "whom", "whose", "would", "could", "must", "shall", "ought", "might", "upon", "kind", "type", "many"}
 LONGEST = 40  # words of a statement
@@ -101,7 +101,8 @@ def rivals(passage: str, answer: str) -> list[str]:
     asked = said - set(terms(answer))
     # A sentence that says much the same may hold a second right answer, as may a phrase with a word of the answer.
     elsewhere = [one for one in sentences(passage) if len(asked & set(terms(one))) <= len(asked) / 2]
-    for phrase in sorted(PHRASE.findall(" ".join(elsewhere)), key=lambda phrase: abs(len(phrase) - len(answer))):
+    phrases = [phrase for form in PHRASES for one in elsewhere for phrase in form.findall(one)]
+    for phrase in sorted(phrases, key=lambda phrase: abs(len(phrase) - len(answer))):
         stems = set(terms(phrase))
         if not (stems <= said or stems & set(terms(answer)) or any(alike(phrase, other) for other in found)):
             found.append(_lowered(phrase))

@@ -73,7 +73,7 @@ def test(
         None if depths is None else whole_numbers("depths", depths, 0, 100),
     )
     questions = bench.rows[bench.rows["id"].isin(selected["id"])].reset_index(drop=True)
-    items = {q["id"]: Item(q["id"], q["question"], q["answer"], tuple(q["choices"])) for q in records(questions)}
+    items = {id: bench.item(id) for id in questions["id"]}
     judge = make_grader(grader, items.values())
 
     model = as_backend(model)
