@@ -31,12 +31,12 @@ class Checker:
     def others(self, question: Question) -> list[str]:
         """The sentences of other passages that are likeliest to give the answer away.
 
-        To do so, one must hold half the terms of the question and half those of the answer.
+        To do so, one must hold most of the terms of the question, and most of the answer.
         """
-        own, wanted = sentences(question.evidence), [set(terms(text)) for text in (question.question, question.right)]
+        own, wanted = " ".join(question.evidence.split()), [set(terms(text)) for text in (question.question, question.right)]
         scores = self._index.get_scores(content_words(f"{question.question} {question.right}") or ["-"])
         ranked = (self.sentences[place] for place in (-scores).argsort(kind="stable")[:SEARCHED])
-        near = (one for one in ranked if all(2 * len(part & set(terms(one))) >= len(part) for part in wanted))
+        near = (one for one in ranked if all(2 * len(part & set(terms(one))) > len(part) for part in wanted))
         return [one for one in near if one not in own][:RETRIEVED]
 
     def faults(self, questions: Mapping[int, Question]) -> dict[int, tuple[str, str]]:

@@ -23,18 +23,19 @@ POINTING = (
 )
 WORD = rf"(?!(?:{VERBS}|{LINKS}|{OTHER}|{POINTING})\b)[^\W\d_][\w'’-]+"
 NOUN = rf"{WORD}(?: {WORD}){{0,2}}(?<![^e]ed)(?<![^b]ly)(?<!ing)"
-SHORT = rf"(?:the|an?) {NOUN}(?: of (?:(?:the|an?) )?{NOUN})?"
-LONG = rf"(?:the|an?) {NOUN}(?: (?:of|in|to|between|for) (?:(?:the|an?) )?{NOUN}){{0,2}}"
-PHRASES = [re.compile(rf"\b{one}(?=[.,;:!?]|$| (?!of\b)(?:{VERBS}|{LINKS})\b)", re.I) for one in (SHORT, LONG)]
+PHRASE = re.compile(
+    rf"\b(?:the|an?) {NOUN}(?: of (?:(?:the|an?) )?{NOUN})?(?=[.,;:!?]|$| (?!of\b)(?:{VERBS}|{LINKS})\b)", re.I
+)
 STATEMENT = re.compile(
     rf"(?:(?:and|but|for|yet|hence|thus|now) |(?:in|on|by|under|at) [^,]+, )?"
-    rf"(?P<subject>{LONG})(?P<aside>, [^,]+,)? "
+    rf"(?P<subject>(?:the|an?) {NOUN}(?: (?:of|in|to|between|for) (?:(?:the|an?) )?{NOUN}){{0,2}})(?P<aside>, [^,]+,)? "
     rf"(?P<said>(?!be)(?:{VERBS})\b.*?)(?:[.!]?$|, (?:and|but|because|since|which|who|though|as|so|by|while)\b)",
     re.I,
 )
 LEANS = re.compile(rf"\b(?!others?\b|another|\w+sel[fv])(?:{POINTING}|not|no|nor|n?either|never)\b|[\"“”()]", re.I)
 UNSURE = re.compile(r"\?|\b(?:if|unless|whether|suppose|supposing)\b", re.I)
 ASKING = {"who", "whom", "whose", "would", "could", "must", "shall", "ought", "might", "upon", "kind", "type", "many"}
+MARGIN = 3  # characters by which an answer may be the longest option
 LONGEST = 40  # words of a statement
 
 
@@ -65,9 +66,12 @@ def statements(sentence: str) -> list[tuple[str, str]]:
 
 
 def blanks(passage: str) -> list[tuple[str, str]]:
-    """The statements whose subject has five rivals in the passage."""
-    found = (pair for sentence in sentences(passage) for pair in statements(sentence))
-    return [(statement, subject) for statement, subject in found if len(rivals(passage, subject)) >= OPTIONS - 1]
+    """The statements whose subject has five rivals in the passage, and does not stand out among them by its length."""
+    found = []
+    for statement, subject in (pair for sentence in sentences(passage) for pair in statements(sentence)):
+        near = rivals(passage, subject)[: OPTIONS - 1]
+        found += [(statement, subject)] * (len(near) == OPTIONS - 1 and len(subject) <= max(map(len, near)) + MARGIN)
+    return found
 
 
 def round_statements(text: str, size: int, seed: int) -> Iterator[tuple[int, int]]:
@@ -101,8 +105,7 @@ def rivals(passage: str, answer: str) -> list[str]:
     asked = said - set(terms(answer))
     # A sentence that says much the same may hold a second right answer, as may a phrase with a word of the answer.
     elsewhere = [one for one in sentences(passage) if len(asked & set(terms(one))) <= len(asked) / 2]
-    phrases = [phrase for form in PHRASES for one in elsewhere for phrase in form.findall(one)]
-    for phrase in sorted(phrases, key=lambda phrase: abs(len(phrase) - len(answer))):
+    for phrase in sorted(PHRASE.findall(" ".join(elsewhere)), key=lambda phrase: abs(len(phrase) - len(answer))):
         stems = set(terms(phrase))
         if not (stems <= said or stems & set(terms(answer)) or any(alike(phrase, other) for other in found)):
             found.append(_lowered(phrase))
