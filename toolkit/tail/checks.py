@@ -31,13 +31,18 @@ class Checker:
     def others(self, question: Question) -> list[str]:
         """The sentences of other passages that are likeliest to give the answer away.
 
-        To do so, one must hold most of the terms of the question, and most of the answer.
+        To do so, one must hold most of the answer's terms and a third of the question's.
         """
-        own, wanted = " ".join(question.evidence.split()), [set(terms(text)) for text in (question.question, question.right)]
+        own = " ".join(question.evidence.split())
+        asked, right = set(terms(question.question)), set(terms(question.right))
+
+        def telling(sentence: str) -> bool:
+            held = set(terms(sentence))
+            return 2 * len(right - held) < max(1, len(right)) and 3 * len(asked & held) >= len(asked)
+
         scores = self._index.get_scores(content_words(f"{question.question} {question.right}") or ["-"])
         ranked = (self.sentences[place] for place in (-scores).argsort(kind="stable")[:SEARCHED])
-        near = (one for one in ranked if all(2 * len(part & set(terms(one))) > len(part) for part in wanted))
-        return [one for one in near if one not in own][:RETRIEVED]
+        return [one for one in ranked if one not in own and telling(one)][:RETRIEVED]
 
     def faults(self, questions: Mapping[int, Question]) -> dict[int, tuple[str, str]]:
         """For each question that is dropped, the check that dropped it and what happened."""

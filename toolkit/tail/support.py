@@ -18,7 +18,8 @@ def unsupported(question: str, answer: str, passage: str) -> str | None:
     if vague := VAGUE.search(question):
         return f'the question leans on what the reader cannot know: "{vague[0]}"'
     span, faults = re.sub("^(?:the|an?) ", "", " ".join(words(answer))), []
-    for sentence in sentences(passage):
+    without_aside = re.sub(rf"({re.escape(answer)}), [^,.]+,", r"\1", " ".join(passage.split()), flags=re.I)
+    for sentence in [*sentences(passage), *sentences(without_aside)]:
         before, found, after = f" {' '.join(words(sentence))} ".partition(f" {span} ")
         if found:
             faults.append(_astray(question, before, after))
@@ -32,7 +33,7 @@ def _astray(question: str, before: str, after: str) -> str | None:
         return "the question names too little of the answer's sentence to have one answer"
     if len(own - set(around)) > FOREIGN * len(own):
         return "the question says what the answer's sentence does not"
-    if not asked & {*terms(before)[-1:], *terms(after)[:1]}:
+    if not asked & {*terms(before)[-1:], *terms(after)[:2]}:
         return "the question is about another part of the answer's sentence"
     if bool(NEGATIONS & set(words(question))) != bool(NEGATIONS & set(_between(before, after, asked))):
         return "the question and the answer's sentence differ by a negation"
