@@ -218,7 +218,7 @@ def written(lab):
 
 
 def tail(lab, **settings):
-    run = tk.tail.test(lab.model(), build(), **QUIET, **settings)
+    run = tk.tail.test(lab.model(), build(kind="single"), **QUIET, **settings)
     return {"run": run, "chance": run.chance, "effective_length": run.effective_length}
 
 
@@ -301,7 +301,7 @@ WORKFLOWS = {
     "compare": lambda lab: tk.compare(*both(lab)),
     "compare repeats": lambda lab: tk.compare(*both(lab, SUMS[:4], repeats=4, temperature=0.7)),
     "combine": lambda lab: {"summary": tk.combine([*both(lab), evaluate(lab, "demo", n_cases=5)]).summary},
-    "tail planted": lambda lab: windows(build()),
+    "tail planted": lambda lab: windows(build(kind="single")),
     "tail written": written,
     "tail by generate": partial(tail, samples=2, depths=0),
     "tail by greedy": partial(tail, method="greedy"),

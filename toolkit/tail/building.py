@@ -27,7 +27,7 @@ from toolkit.tail.benchmark import OUTCOMES, Benchmark, candidate_table, questio
 from toolkit.tail.checks import Checker
 from toolkit.tail.layout import SEPARATOR, Layout, Window, open_tokenizer
 from toolkit.tail.own import read_questions
-from toolkit.tail.planting import RIVALS, checked_kinds, plant, spread
+from toolkit.tail.planting import RIVALS, SETS, checked_kinds, plant, spread
 from toolkit.tail.questions import Question, balanced
 from toolkit.tail.texts import passages, read_documents, words
 
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
 SHORTEST, MOST_WINDOWS = 64, 1_000_000
-FULLEST = 0.75  # the share of a window that evidence may take, so that a depth still means something
+FULLEST = 0.75  # of a window, which also keeps SHORTEST tokens of filler, so that a depth still means something
 PASSAGE = 600  # characters, where the shortest window has room for that
 USES = 3  # of one passage, where there are too few to give each attempt its own
 ROUND = 32  # the most candidates written together
@@ -125,7 +125,9 @@ def build(
     candidates: list[Json] = []
 
     def assemble(**more: object) -> Benchmark:
-        keyed = balanced(sorted(kept, key=lambda question: question.offset), seed)
+        placed = sorted(kept, key=lambda question: question.offset)
+        in_sets = {index for index, one in enumerate(placed) if one.planted and one.kind in SETS}
+        keyed = balanced(placed, seed, keep=in_sets)
         rows = [question_row(question, bisect_right(starts, question.offset) - 1) for question in keyed]
         tables = {
             "windows": _windows(keyed, layout, lengths, depths, stoppable=not more),
@@ -177,11 +179,11 @@ def _crowding(questions: Sequence[Question], layout: Layout, shortest: int) -> s
     """Why the shortest window cannot hold the longest evidence, if it cannot. A single fact may fill a window."""
     kinds = {one.evidence: one.kind for one in questions if not (one.planted and one.kind == "single")}
     tokens, kind = max(((layout.count(evidence), kind) for evidence, kind in kinds.items()), default=(0, ""))
-    if tokens <= FULLEST * shortest:
+    if (needed := max(math.ceil(tokens / FULLEST), tokens + SHORTEST)) <= shortest:
         return None
     return (
         f'a window of {shortest} tokens is too short to hold evidence of {tokens} tokens (kind "{kind}"); '
-        f"ask for lengths from {math.ceil(tokens / FULLEST)}"
+        f"ask for lengths from {needed}"
     )
 
 

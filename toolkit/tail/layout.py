@@ -91,9 +91,8 @@ class Layout:
         after = offset if planted else offset + len(evidence)
         lines = evidence.split("\n") if spread else [evidence]
         first, last = self.token_at(offset), self.token_at(after)
-        target = length - min(
-            length // 50, 4 + length // 400
-        )  # room for a BOS, and for a miscount in text with no spaces
+        # Room for a BOS, and for a miscount at each seam in text with no spaces.
+        target = length - min(length // 50, 4 + length // 400 + len(spread))
         others = target - (own := self.count("".join(lines)))
         for attempt in range(8):
             ahead = round(others * depth / 100)

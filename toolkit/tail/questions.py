@@ -3,7 +3,7 @@
 import random
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from toolkit.core.records import LETTERS, Item, digest
@@ -95,7 +95,7 @@ def alike(one: str, other: str) -> bool:
     return a <= b or b <= a or len(a & b) >= 0.75 * len(a | b)
 
 
-def balanced(questions: Sequence[Question], seed: int, *, keep: Sequence[int] = ()) -> list[Question]:
+def balanced(questions: Sequence[Question], seed: int, *, keep: Collection[int] = ()) -> list[Question]:
     """Move as few keys as it takes for no letter to be right twice more than another; those in `keep` move last.
 
     Questions with as many options are balanced together. One whose options refer to each other is left as it is.
