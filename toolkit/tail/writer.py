@@ -29,11 +29,17 @@ TURN = "Turn each passage into a question that asks for the given phrase. Leave 
 BLANK = "Passage: {}\nAsk for: {}"
 TURNED = (
     (
-        ("The jealousy of the masters is, in most towns, the chief cause of a guild's decay.", "the jealousy of the masters"),
+        (
+            "The jealousy of the masters is, in most towns, the chief cause of a guild's decay.",
+            "the jealousy of the masters",
+        ),
         "Question: What is, in most towns, the chief cause of a guild's decay?",
     ),
     (
-        ("The wardens of the marsh, by an old custom, must open the sluice in dry seasons.", "the wardens of the marsh"),
+        (
+            "The wardens of the marsh, by an old custom, must open the sluice in dry seasons.",
+            "the wardens of the marsh",
+        ),
         "Question: Who must open the sluice in dry seasons?",
     ),
     (
