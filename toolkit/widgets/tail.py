@@ -230,7 +230,7 @@ def _of_questions(field: Field) -> str:
 
 def _examples(questions: Sequence[Question]) -> str:
     rows = ([one.kind, one.question, one.right, one.evidence] for one in questions)
-    return table(["kind", "question", "answer", "evidence"], rows, longest=500)
+    return table(["kind", "question", "answer", "evidence"], rows, longest=900)
 
 
 def _saved(results: Results) -> list[str]:
