@@ -33,6 +33,7 @@ from toolkit.cli import main
 
 FIXTURES = Path(__file__).parent / "fixtures"
 QUIET = {"progress": False}
+SINGLE = {"kind": "single"} if "kind" in tk.tail.build.__kwdefaults__ else {}  # the first release had no other
 # Times, the wording of errors, and texts that the requests already pin.
 UNPINNED = re.compile(
     r"(seconds|tokens_per_second|latency|cached|error(_base|_candidate)?|why|grader_log|question|prompt|metadata|notes)$"
@@ -218,7 +219,7 @@ def written(lab):
 
 
 def tail(lab, **settings):
-    run = tk.tail.test(lab.model(), build(kind="single"), **QUIET, **settings)
+    run = tk.tail.test(lab.model(), build(**SINGLE), **QUIET, **settings)
     return {"run": run, "chance": run.chance, "effective_length": run.effective_length}
 
 
@@ -301,7 +302,7 @@ WORKFLOWS = {
     "compare": lambda lab: tk.compare(*both(lab)),
     "compare repeats": lambda lab: tk.compare(*both(lab, SUMS[:4], repeats=4, temperature=0.7)),
     "combine": lambda lab: {"summary": tk.combine([*both(lab), evaluate(lab, "demo", n_cases=5)]).summary},
-    "tail planted": lambda lab: windows(build(kind="single")),
+    "tail planted": lambda lab: windows(build(**SINGLE)),
     "tail written": written,
     "tail by generate": partial(tail, samples=2, depths=0),
     "tail by greedy": partial(tail, method="greedy"),

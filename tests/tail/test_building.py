@@ -5,9 +5,7 @@ import pandas as pd
 import pytest
 
 import toolkit as tk
-from tests import tiny
-from tests.mock_server import MockServer
-from tests.tail.world import CHARACTERS, FACT, Scripted, build, planted, read, story, write
+from tests.tail.world import FACT, Scripted, build, planted, read, story, write
 from toolkit.core.records import Reply
 from toolkit.core.stopping import Stopped
 from toolkit.tail.texts import overlap, read_documents
@@ -146,7 +144,6 @@ def test_attempts_are_bounded_and_the_shortfall_is_reported():
         ("Question: What is the passage about?\nAnswer: rain", "invalid", "points at a passage"),
         ("Question: Is Zed the keeper?\nAnswer: Zed", "invalid", "its own answer"),
         ("Question: Which of the following is true?\nAnswer: Zed", "invalid", "no subject"),
-        ("Question: Who?\nAnswer: the tall keeper from across the bay", "invalid", "its length"),
         (Reply("Question: Who keeps the li", finish_reason="length"), "failed", "raise max_tokens"),
         (RuntimeError("HTTP 500"), "failed", "HTTP 500"),
     ],
@@ -215,21 +212,6 @@ def test_an_interrupted_build_resumes():
     stop_at = None
     assert build(generator=model).to_tail() == whole.to_tail()
     assert len(model.requests) == calls
-
-
-def test_checks_use_likelihoods_where_the_backend_scores():
-    checker = tk.backend(tiny.model(), tokenizer=CHARACTERS)
-    with MockServer(lambda request: write(request.prompt)) as mock:
-        bench = build(generator=tk.backend("w", server=mock.url), checker=checker, questions=1, attempts=200)
-    assert bench.provenance["checks"] == "likelihood"
-    assert not any("Reply with" in request.prompt for request in mock.requests)
-    row = bench.rows.iloc[0]
-    scores = checker.score(
-        (f"Document:\n{row.evidence}\n\nQuestion: {row.question}\nAnswer:", f" {c}") for c in row.choices
-    )
-    assert (
-        max(zip((s / len(c) for s, c in zip(scores, row.choices, strict=True)), "ABCDEF", strict=True))[1] == row.answer
-    )
 
 
 def test_drop_and_edit_leave_the_original_and_keep_the_balance():

@@ -26,10 +26,10 @@ if TYPE_CHECKING:
 
 OUTCOMES = {
     "failed": "the writer or the checker gave no usable reply",
-    "invalid": "not a new question with six distinct, fair options",
+    "invalid": "not a new, fair question with six options that its passage bears out",
     "no_document": "the checker got it right with no document",
     "own_passage": "the checker got it wrong from its own passage",
-    "other_passages": "the checker got it right from the best other passages",
+    "other_passages": "the checker got it right from the nearest text elsewhere",
     "spare": "passed, but was not needed",
     "kept": "in the benchmark",
 }

@@ -27,6 +27,7 @@ from toolkit.tail.benchmark import OUTCOMES, Benchmark, candidate_table, questio
 from toolkit.tail.checks import Checker
 from toolkit.tail.layout import SEPARATOR, Layout, Window, open_tokenizer
 from toolkit.tail.own import read_questions
+from toolkit.tail.phrases import round_statements
 from toolkit.tail.planting import RIVALS, SETS, checked_kinds, plant, spread
 from toolkit.tail.questions import Question, balanced
 from toolkit.tail.texts import passages, read_documents, words
@@ -158,11 +159,17 @@ def build(
             warnings.warn(f"windows {fewer}; ask for longer ones, or set rivals", stacklevel=2)
         return assemble()
 
+    plain = [
+        (at + a, at + b)
+        for at, text in zip(starts, documents, strict=True)
+        for a, b in round_statements(text, size, seed)
+    ]
+    ordered = [*_by_preference(plain, layout, lengths[-1], depths, seed), *ordered]
     sources = _evidence(ordered, layout, size, lengths[0], wanted * attempts)
     generator = as_backend(generator)
     judge = Checker(as_backend(checker or generator), [layout.text[a:b] for a, b in spans], seed, max_tokens)
     provenance |= {"writer": generator.provenance(), "checker": judge.model.provenance(), "checks": judge.method}
-    provenance |= {"attempts": attempts, "max_tokens": max_tokens}
+    provenance |= {"attempts": attempts, "max_tokens": max_tokens, "restated": True}
     write = partial(writer.write, generator, seed=seed, max_tokens=max_tokens)
     with keeping(lambda _: assemble(partial={"done": len(kept), "planned": wanted}) if kept else None):
         _collect(write, judge, sources, wanted, kept, candidates, progress)

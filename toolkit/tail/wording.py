@@ -40,8 +40,14 @@ def origin_words(provenance: Json) -> str:
         )
         described = "".join(f" {KIND_WORDS[kind]}" for kind in kinds if rivals)
         return f"The questions ask for made-up facts planted in {source}.{sets}{described}{review}"
+    restated, others = "", "the best other passages"  # the checks of a benchmark that was saved without `restated`
+    if provenance.get("restated"):
+        restated, others = (
+            "question and answer restated a sentence of their passage, and ",
+            "the nearest sentences elsewhere",
+        )
     return (
-        f"The questions were written by {model_words(provenance['writer'])} from {source}, and kept if "
-        f"{model_words(provenance['checker'])} answered them from their own passage, but neither from the best other "
-        f"passages nor with no document.{review}"
+        f"The questions were written by {model_words(provenance['writer'])} from {source}, and kept if {restated}"
+        f"{model_words(provenance['checker'])} answered them from their own passage, but neither from {others} nor "
+        f"with no document.{review}"
     )
