@@ -7,7 +7,8 @@ from matplotlib.text import Text
 
 import toolkit as tk
 from tests.tail.world import Scripted, planted, read, run, wrong
-from toolkit.paper.style import render
+from toolkit.paper.style import model_look, render
+from toolkit.tail import TailRun
 from toolkit.tail.plots import COLOURS
 
 
@@ -47,6 +48,16 @@ def test_plots_go_on_the_users_axes():
     left, right = figure.subplots(1, 2)
     assert result.plot(left) is tk.tail.line_plot([result, result], ax=right) is figure
     assert right.get_legend().texts[1].get_text().startswith("scripted #2")
+
+
+def test_models_whose_names_give_one_colour_get_two():
+    result = run()
+    twins = [
+        TailRun(result.rows, result.provenance | {"model": {"name": f"scripted-{n}"}}, result.tables) for n in "ab"
+    ]
+    assert model_look("scripted-a")["color"] == model_look("scripted-b")["color"]
+    first, second, *_ = tk.tail.line_plot(twins).axes[0].get_legend().legend_handles
+    assert first.get_color() == model_look("scripted-a")["color"] != second.get_color()
 
 
 def test_the_colours_are_ordered_by_lightness_alone():

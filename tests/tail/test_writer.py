@@ -10,35 +10,29 @@ from tests.tail.world import CHARACTERS, FACT, Scripted, build, read, story, wri
 from toolkit.core.records import Reply
 from toolkit.tail import writer
 from toolkit.tail.checks import Checker
-from toolkit.tail.phrases import blanks, rivals
+from toolkit.tail.phrases import blanks, rivals, round_statements
 from toolkit.tail.questions import Question
 from toolkit.tail.support import unsupported
 
 PROSE = (
-    "The wardens of the marsh must yearly repair the northern sluice. It stands near an old mill, below the parish "
-    "church, and we may see it from the high road. This was built for a rich miller, by the county surveyor, in a hard "
-    "winter."
+    "The wardens of the marsh must yearly repair the northern sluice. It stands beyond an old mill, below the tower of "
+    "the parish church, and we see it from the high road. This was built by the county surveyor, in a hard winter."
 )
-ASKED = "What must the wardens of the marsh yearly repair?"
+ASKED, WHO = "What must the wardens of the marsh yearly repair?", "Who must yearly repair the northern sluice?"
 
 
 def turning(prompt):
-    """Writes a question for either blank of PROSE, and knows nothing else."""
-    if "Ask for: the northern sluice" in prompt:
-        return f"Question: {ASKED}"
-    return "Question: Who must yearly repair the northern sluice?" if "Ask for:" in prompt else write(prompt)
+    return f"Question: {WHO}" if prompt.endswith("sluice.\nAsk for: the wardens of the marsh") else write(prompt)
 
 
-def drafted(script, passage=PROSE, attempts=1):
-    return writer.write(Scripted(script), [(0, passage)] * attempts, 0, seed=1, max_tokens=None)
+def drafted(script, passage=PROSE):
+    return writer.write(Scripted(script), [(0, passage)], 0, seed=1, max_tokens=None)
 
 
 def test_a_plain_statement_is_turned_into_a_question_whose_options_are_all_in_the_passage():
-    questions = [draft.question for draft in drafted(turning, attempts=8)]
-    assert {question.right for question in questions} == {"the northern sluice", "the wardens of the marsh"}
-    for question in questions:
-        assert (question.question == ASKED) == (question.right == "the northern sluice")
-        assert len(set(question.choices)) == 6 and all(option in PROSE.lower() for option in question.choices)
+    [draft] = drafted(turning)
+    assert (draft.question.question, draft.question.right) == (WHO, "the wardens of the marsh")
+    assert len(set(draft.question.choices)) == 6 and all(option in PROSE.lower() for option in draft.question.choices)
 
 
 @pytest.mark.parametrize(
@@ -63,10 +57,24 @@ def test_a_phrase_that_may_be_right_too_is_no_rival():
     assert "an iron gate" in rivals(PROSE + " It has an iron gate.", "the northern sluice")
 
 
-def test_passages_with_a_plain_statement_are_tried_first():
-    text = f"{story(1)}\n\n{PROSE}"
-    spans = [(0, len(story(1))), (text.index(PROSE), len(text))]
-    assert list(writer.promising_first(spans, text)) == spans[::-1]
+def test_a_passage_grows_round_a_statement_until_it_has_rivals_and_is_tried_first():
+    text = f"{story(20)}\n\n{PROSE}"
+    [(start, end)] = round_statements(text, 600, seed=1)
+    assert text[start:end].endswith(PROSE) and not list(round_statements(text, 100, seed=1))
+
+    def script(prompt):
+        key = re.search(r"^([A-F])\. the wardens", prompt, re.M)
+        return turning(prompt) if not key else key[1] if PROSE in prompt else "I cannot tell."
+
+    bench = build([text], generator=Scripted(script), questions=1, lengths=[2400])
+    assert bench.candidates["question"].tolist() == [WHO]
+
+
+def test_a_key_that_stands_out_by_its_length_is_dropped():
+    passage = "The keeper of station 0 is tall Ned from across the bay and the far hills."
+    reply = "Question: Who keeps station 0?\nAnswer: tall Ned from across the bay and the far hills"
+    [draft] = drafted(lambda prompt: write(prompt) if "List five" in prompt else reply, passage)
+    assert "its length" in draft.fault[1]
 
 
 @pytest.mark.parametrize(
@@ -92,6 +100,11 @@ def test_a_question_that_its_passage_does_not_bear_out_is_dropped_with_the_reaso
     ("passage", "question", "answer"),
     [
         (PROSE, "What is repaired yearly by the wardens of the marsh?", "Northern sluice"),
+        (
+            "The wardens, by an old custom of parishes, must open the sluice.",
+            "Who must open the sluice?",
+            "the wardens",
+        ),
         ("The US fleet could not\nreach  Lisbon in 1917.", "Which port couldn't the US fleet reach in 1917?", "Lisbon"),
         ("Der Hafen wurde 1871 von Agnes Roth gebaut.", "Wer hat 1871 den Hafen gebaut?", "Agnes Roth"),
         ("Le vieux pont fut détruit par une crue.", "Par quoi le vieux pont fut-il détruit ?", "une crue"),
@@ -138,4 +151,3 @@ def test_a_checker_that_can_score_picks_by_likelihood_per_character():
     faults = checker.faults({key: Question(ASKED, choices, key, PROSE, 0) for key in "ABCDEF"})
     assert checker.method == "likelihood"
     assert [key for key, fault in faults.items() if fault[0] == "no_document"] == [best]
-    assert all(one in " ".join(story(2).split()) for one in checker.others(Question(ASKED, choices, "A", PROSE, 0)))

@@ -133,7 +133,8 @@ class TailComparison(Run):
         body: list[list[str | Cell]] = []
         for line in records(self._summary):
             if line["by"] != "kind" or self.rows["kind"].nunique() > 1:
-                gap = Cell(*_gap(line).split(" ", 1)) if line["test"] else ""
+                value, _, interval = _gap(line).partition(" ")
+                gap = Cell(value, interval) if line["test"] else ""
                 p = "" if not line["test"] else "<0.001" if line["p_holm"] < 0.001 else f"{line['p_holm']:.3f}"
                 body.append([line_name(line), short[line["model"]], accuracy_cell(line), gap, p])
         body += [["effective length", short[name], run.reach, "", ""] for name, run in self.runs.items()]
@@ -237,7 +238,7 @@ def line_plot(runs: Runs, ax: "Axes | None" = None, *, by: str | None = None) ->
 def _drawn(given: Runs, by: str | None) -> tuple[list[pd.DataFrame], list[str]]:
     if by not in (None, "kind"):
         raise InputError(f'by must be "kind" or None, not {by!r}')
-    parts = {}
+    parts: dict[str, TailRun] = {}
     for run, name in zip(*_named(given), strict=True):
         kinds = {
             f"{name}, {kind}": TailRun(rows, run.provenance, {"controls": run.controls[run.controls["kind"] == kind]})

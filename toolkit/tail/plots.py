@@ -19,7 +19,7 @@ from matplotlib.ticker import PercentFormatter
 from toolkit.core.errors import InputError
 from toolkit.core.records import Json
 from toolkit.paper.marks import estimates, legend_below
-from toolkit.paper.style import GREY, INK, canvas, figure_of, model_look, model_looks, short_names
+from toolkit.paper.style import GREY, INK, PALETTE, canvas, figure_of, model_look, model_looks, short_names
 from toolkit.runs.rows import records
 
 COLOURS = "cividis"  # made for colour-blind readers, and ordered by lightness in greyscale
@@ -110,7 +110,7 @@ def plot_lengths(summaries: Sequence[pd.DataFrame], names: Sequence[str], ax: Ax
     """Each summary has the further columns `chance` and `stopped`."""
     shown = ["length", *CONTROL_LINES]
     parts = [one[one["by"].isin(shown)].assign(model=name) for one, name in zip(summaries, names, strict=True)]
-    numbers, looks = pd.concat(parts, ignore_index=True), model_looks(names)
+    numbers, looks = pd.concat(parts, ignore_index=True), _told_apart(names)
     lengths = sorted(set(numbers["length"].dropna().tolist()))
     with canvas(ax, numbers, height=2.75 + 0.17 * len(names)) as ax:
         keys, unmeasured = [], dict[int, int]()
@@ -164,7 +164,7 @@ def plot_lengths(summaries: Sequence[pd.DataFrame], names: Sequence[str], ax: Ax
             if c in present
         ]
         for chance, sharing in numbers.groupby(numbers["chance"].round(6))["model"].unique().items():
-            own = {"color": looks[sharing[0]]["color"], "alpha": 0.4} if len(sharing) == 1 < len(names) else {}
+            own: Json = {"color": looks[sharing[0]]["color"], "alpha": 0.4} if len(sharing) == 1 < len(names) else {}
             ax.axhline(chance, **{"color": CHANCE} | own, linewidth=1.8, zorder=1)
         keys += [Line2D([], [], color=CHANCE, linewidth=1.8, label="chance")] * bool(len(numbers))
         _length_axis(ax, lengths)
@@ -192,6 +192,15 @@ def plot_groups(lines: pd.DataFrame, column: str, ax: Axes | None) -> Figure:
         ax.axhspan(len(lines) - 1.55, len(lines) - 0.5, color="#efefef", linewidth=0, zorder=0)
         ax.xaxis.set_major_formatter(PercentFormatter(1))
         return figure_of(ax)
+
+
+def _told_apart(names: Sequence[str]) -> dict[str, Json]:
+    """Bands have only their colour, so a model whose own is taken gets the least used."""
+    looks, taken = model_looks(names), list[str]()
+    for name in names:
+        taken.append(min([looks[name]["color"], *PALETTE], key=taken.count))
+        looks[name]["color"] = taken[-1]
+    return looks
 
 
 def _labels(summaries: Sequence[pd.DataFrame], names: Sequence[str], width: int) -> list[str]:

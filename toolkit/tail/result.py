@@ -16,7 +16,8 @@ from toolkit.runs.grading import regraded
 from toolkit.runs.result import KINDS
 from toolkit.runs.rows import COLUMNS, Row, answered, item_of, records, status_counts, table
 from toolkit.runs.wording import answering_words, counted, exclusion_words, listed, model_label, model_words, percent
-from toolkit.tail.benchmark import Benchmark, candidate_table, origin_words, unit_note
+from toolkit.tail.benchmark import Benchmark, candidate_table
+from toolkit.tail.wording import origin_words, unit_note
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
