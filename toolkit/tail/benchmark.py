@@ -3,7 +3,6 @@
 import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate
 from typing import TYPE_CHECKING
@@ -13,12 +12,13 @@ import pandas as pd
 
 from toolkit.core.errors import InputError
 from toolkit.core.notes import Note
-from toolkit.core.records import Json, digest
+from toolkit.core.records import Item, Json, digest
 from toolkit.runs import Run
 from toolkit.runs.rows import records
-from toolkit.runs.wording import counted, model_words
-from toolkit.tail.questions import OPTIONS, Question, balanced, malformed
+from toolkit.runs.wording import counted
+from toolkit.tail.questions import Question, balanced, malformed
 from toolkit.tail.texts import overlap
+from toolkit.tail.wording import origin_words, unit_note
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -26,10 +26,10 @@ if TYPE_CHECKING:
 
 OUTCOMES = {
     "failed": "the writer or the checker gave no usable reply",
-    "invalid": "not a new question with six distinct, fair options",
+    "invalid": "not a new, fair question with six options that its passage bears out",
     "no_document": "the checker got it right with no document",
     "own_passage": "the checker got it wrong from its own passage",
-    "other_passages": "the checker got it right from the best other passages",
+    "other_passages": "the checker got it right from the nearest text elsewhere",
     "spare": "passed, but was not needed",
     "kept": "in the benchmark",
 }
@@ -40,10 +40,16 @@ class Benchmark(Run):
     """`rows` has a row for each question, `windows` one for each question and cell, and `summary` reports the build.
 
     The text is the pieces in `tables["text"]`, joined. A window is `start` to `end` of it, going round at either end.
+    Planted evidence goes in at its `offset`, or line by line at the window's `places` where it has those.
     """
 
     kind = "tail-benchmark"
     unit = "questions"
+
+    @property
+    def version(self) -> int:
+        """A reader of version 2 knows no `places`, and would put all of a window's facts in one."""
+        return 3 if "places" in self.tables["windows"] else super().version
 
     @cached_property
     def text(self) -> str:
@@ -95,6 +101,7 @@ class Benchmark(Run):
     def headline(self) -> str:
         writer = self.provenance["writer"]
         origin = "from TAIL" if self._imported else f"by {writer['name']}" if writer else "on planted facts"
+        origin = f"from {self.provenance['own']['name']}" if "own" in self.provenance else origin
         return (
             f"{len(self.rows)} questions {origin}, in {len(self.tables['windows'])} windows: "
             f"lengths {listed(self.lengths)}; depths {listed(self.depths)}"
@@ -208,6 +215,8 @@ class Benchmark(Run):
             raise InputError(f"question {id}: {fault}")
         if row != self.question(id):
             row |= {"edited": True, "overlap": overlap(row["question"], row["evidence"])}
+        if "opening" in row and row["question"] != self.question(id)["question"]:
+            row["opening"] = ""
         return self._with([row if other["id"] == id else other for other in self._rows.values()])
 
     def _methods(self) -> list[str]:
@@ -219,9 +228,8 @@ class Benchmark(Run):
         ]
 
     def _with(self, rows: list[Json], **provenance: object) -> "Benchmark":
-        if not self._imported and all(len(row["choices"]) == OPTIONS for row in rows):
-            blank = Question("", (), "", "", 0)
-            questions = [replace(blank, choices=tuple(row["choices"]), answer=row["answer"]) for row in rows]
+        if not self._imported:
+            questions = [Question(row["question"], tuple(row["choices"]), row["answer"], "", 0) for row in rows]
             keyed = balanced(
                 questions, self.provenance["seed"], keep=[i for i, row in enumerate(rows) if row["edited"]]
             )
@@ -242,6 +250,11 @@ class Benchmark(Run):
         if not isinstance(id, str) or id not in self._rows:
             raise InputError(f"there is no question with the id {id!r}; the ids are in rows['id']")
         return self._rows[id]
+
+    def item(self, id: str) -> Item:
+        row = self.question(id)
+        about = {"opening": row["opening"]} if row.get("opening") else {}
+        return Item(id, row["question"], row["answer"], tuple(row["choices"]), about)
 
     def select(self, lengths: Sequence[int] | None, depths: Sequence[int] | None) -> pd.DataFrame:
         """The windows of these cells; None stands for all that were built."""
@@ -279,30 +292,12 @@ class Benchmark(Run):
         if self._imported:
             return list(self._stretch(window["start"], window["end"]))
         row = self.question(window["id"])
-        after = row["offset"] + (0 if row["planted"] else len(row["evidence"]))
-        return [*self._stretch(window["start"], row["offset"]), row["evidence"], *self._stretch(after, window["end"])]
-
-
-def unit_note(provenance: Json) -> Note:
-    return Note("tokenizer", f"Lengths are in tokens of {provenance['tokenizer']['name']}.")
-
-
-def origin_words(provenance: Json) -> str:
-    """Where a benchmark's questions came from, for a methods section."""
-    counts = {"dropped": len(provenance.get("dropped", [])), "edited": provenance.get("edited", 0)}
-    changes = " and ".join(f"{verb} {counted(count, 'question')}" for verb, count in counts.items() if count)
-    review = f" In review we {changes}." * bool(changes)
-    if "imported" in provenance:
-        return f"The questions and windows were made by TAIL.{review}"
-    text = provenance["text"]
-    source = f"a text of {text['tokens']:,} tokens (content hash {text['sha256'][:12]}), with seed {provenance['seed']}"
-    if not provenance["writer"]:
-        return f"The questions ask for made-up facts planted in {source}.{review}"
-    return (
-        f"The questions were written by {model_words(provenance['writer'])} from {source}, and kept if "
-        f"{model_words(provenance['checker'])} answered them from their own passage, but neither from the best other "
-        f"passages nor with no document.{review}"
-    )
+        places, start, pieces = window.get("places"), window["start"], []
+        lines = zip(places, row["evidence"].split("\n"), strict=True) if places else [(row["offset"], row["evidence"])]
+        for place, line in sorted(lines, key=lambda pair: pair[0]):
+            pieces += [*self._stretch(start, place), line]
+            start = place + (0 if row["planted"] else len(line))
+        return [*pieces, *self._stretch(start, window["end"])]
 
 
 def question_row(question: Question, document: int, id: str | None = None) -> Json:
