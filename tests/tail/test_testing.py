@@ -147,6 +147,16 @@ def test_a_window_is_read_once_for_all_its_samples():
     assert tokens(5) <= tokens(1) + 4 * 16  # a token more for each further sample of 12 windows and 4 controls
 
 
+def test_windows_that_share_a_beginning_are_read_once():
+    def tokens(lengths):
+        passes = tiny.watch(network := tiny.model())
+        model = tk.backend(network, tokenizer=CHARACTERS, cache=False)
+        run(model, planted(questions=2), method="likelihood", lengths=lengths, depths=0)
+        return sum(map(len, passes))
+
+    assert tokens([600, 1500]) < tokens([1500]) + 2 * 300  # each short window adds its question, and no document
+
+
 @pytest.mark.parametrize("method", ["generate", "likelihood"])
 def test_no_tensor_grows_faster_than_the_window(method):
     class Largest(TorchDispatchMode):

@@ -164,8 +164,9 @@ def plot_lengths(summaries: Sequence[pd.DataFrame], names: Sequence[str], ax: Ax
             if c in present
         ]
         for chance, sharing in numbers.groupby(numbers["chance"].round(6))["model"].unique().items():
-            own: Json = {"color": looks[sharing[0]]["color"], "alpha": 0.4} if len(sharing) == 1 < len(names) else {}
-            ax.axhline(chance, **{"color": CHANCE} | own, linewidth=1.8, zorder=1)
+            own = len(sharing) == 1 < len(names)
+            colour, alpha = (looks[sharing[0]]["color"], 0.4) if own else (CHANCE, 1)
+            ax.axhline(chance, color=colour, alpha=alpha, linewidth=1.8, zorder=1)
         keys += [Line2D([], [], color=CHANCE, linewidth=1.8, label="chance")] * bool(len(numbers))
         _length_axis(ax, lengths)
         ax.set(xlim=(-0.3, max(1, len(lengths)) - 0.7), ylim=(-0.02, 1.02), ylabel="Accuracy")

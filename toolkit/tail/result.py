@@ -52,7 +52,7 @@ class TailRun(Run):
 
     def __init__(self, rows: pd.DataFrame, provenance: Json, tables: Mapping[str, pd.DataFrame] | None = None) -> None:
         super().__init__(rows, provenance, tables)
-        self.rows, self.tables["controls"] = (_with_kinds(part, self.tables) for part in (rows, self.controls))
+        self.rows, self.tables["controls"] = (_with_kinds(part, provenance) for part in (rows, self.controls))
 
     @property
     def model(self) -> str:
@@ -286,12 +286,13 @@ def accuracy_cell(line: Json) -> "Cell":
     return Cell(value, interval, marks)
 
 
-def _with_kinds(rows: pd.DataFrame, tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
-    """Before questions had kinds, each was a single fact or written. TAIL's result files say neither."""
+def _with_kinds(rows: pd.DataFrame, provenance: Json) -> pd.DataFrame:
+    """Before questions had kinds, all of a benchmark's were single facts, or all were written, as TAIL's are."""
     if "kind" in rows and rows["kind"].notna().all():
         return rows
-    questions = tables.get("questions", pd.DataFrame({"id": [], "planted": []})).set_index("id")
-    return rows.assign(kind=rows["id"].map(questions["planted"].map({True: "single", False: "written"})).astype("str"))
+    origin = provenance["benchmark"]
+    written = "imported" in provenance | origin or origin.get("writer")
+    return rows.assign(kind=pd.Series("written" if written else "single", rows.index, dtype="str"))
 
 
 def _scores(rows: pd.DataFrame) -> Json:
