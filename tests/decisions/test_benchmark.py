@@ -21,7 +21,7 @@ from toolkit.paper.style import render
 from toolkit.runs.rows import COLUMNS
 
 FOUR = nouls([0.9] * 4, [1, 1, 1, 0])
-pytestmark = pytest.mark.filterwarnings("ignore:the temperature fit hit its limit")
+pytestmark = pytest.mark.filterwarnings("ignore:these examples give no best temperature")
 
 
 def overconfident(count, seed, tag="case"):
@@ -75,7 +75,7 @@ def test_the_control_takes_the_next_state_with_another_label_and_runs_no_prompt_
     model = by_state()
     examples = nouls([0.9, 0.8, 0.3, 0.2, 0.7], [1, 1, 0, 0, 1])
     run = benchmark(model, examples)
-    assert [state[-1] for state in run.tables["control"]["state"]] == list("22442")
+    assert [state[-1] for state in run.tables["control"]["state"]] == list("23142")
     assert (run["metrics"]["accuracy"], run["control"]["accuracy"], len(model.prompts)) == (1, 0, 10)
     alike = benchmark(model, nouls([0.9] * 3, [1] * 3))
     assert [state[-1] for state in alike.tables["control"]["state"]] == list("120")
@@ -161,7 +161,7 @@ def test_a_stop_gives_what_is_done(work):
         ({"permutations": 1}, "permutations 1, not 0"),
         ({"revision": "abc"}, "revision 'abc', not none"),
         ({"adapter": "x"}, "adapter 'x', not none"),
-        ({"evalbook": {"version": 2}}, "upgrade evalbook"),
+        ({"evalbook": {"version": 3}}, "upgrade evalbook"),
         ({"evalbook": {"version": 1}}, "damaged"),
     ],
 )

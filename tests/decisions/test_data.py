@@ -1,6 +1,7 @@
 """Reading, splitting and making labelled examples."""
 
 import json
+import warnings
 
 import datasets
 import pandas as pd
@@ -120,8 +121,9 @@ def test_the_real_sets_of_each_type():
     assert [len(example.soft) for example in typed] == [5, 5, 5]
     boolq = load_examples(real_data("boolq/dev_first1000.jsonl"), text="passage", instructions_column="question")
     assert labels(boolq)[:2] == [False, True] and boolq[1].questions["label"].instructions.startswith("is house tax")
-    with pytest.raises(InputError, match="77 different labels"):
-        load_examples(real_data("banking77/test.csv"))
+    with warnings.catch_warnings(action="error"):
+        banking = load_examples(real_data("banking77/test.csv"))
+    assert (len(banking), len(banking[0].questions["label"].names), labels(banking)[0]) == (3080, 77, "card_arrival")
 
 
 @given(st.integers(1, 40), st.floats(0.01, 0.99), st.integers(0, 9))

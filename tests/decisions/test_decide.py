@@ -86,7 +86,7 @@ def test_a_request_may_be_a_file_or_json_text_and_its_state_any_json(tmp_path):
         ({"questions": {"q": NOW | {"instructions": ""}}}, "instructions are blank"),
         ({"questions": {"q": NOW | {"type": "rank"}}}, "type is one of"),
         ({"questions": {"q": NOW | {"criteria": ["a"]}}}, "criteria of a noul"),
-        ({"questions": {"q": CREW | {"criteria": {"a": None}}}}, "2 to 26 options, not 1"),
+        ({"questions": {"q": CREW | {"criteria": {"a": None}}}}, "2 to 10,000 options, not 1"),
         ({"questions": {"q": CREW | {"criteria": {"a": None, " ": "x"}}}}, "option name is blank"),
         ({"questions": {"q": CREW | {"criteria": ["a", "b"]}}}, "criteria of a choice"),
         ({"questions": {"q": RISK | {"criteria": list(map(str, range(27)))}}}, "not 27"),

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 SIDECAR = "identity.json"  # inside a PEFT folder
 WEIGHTS = "adapter_model.safetensors"
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2  # one that is tuned as ster tunes, on letters without shots, is still of version 1
 MODULES = {
     "query": "self_attn.q_proj",
     "key": "self_attn.k_proj",
@@ -53,6 +53,7 @@ class Sidecar(BaseModel):
     weights: str | None = None
     modules: dict[str, str] = {}
     seen: list[str] = []  # hashes of the states it was tuned on
+    readout: str = "letters"
 
 
 def resolve_adapter(adapter: PathLike, model_name: str, base: Callable[[], Backend] | None = None) -> str:
@@ -95,7 +96,7 @@ def read_sidecar(path: Path) -> Sidecar:
         raise InputError(f"{path} is no adapter sidecar: {'.'.join(map(str, fault['loc']))}: {fault['msg']}") from None
     for key, known in [
         ("product", ("ster", "evalbook")),
-        ("schema_version", (SCHEMA_VERSION,)),
+        ("schema_version", (1, SCHEMA_VERSION)),
         ("kind", ("adapter",)),
     ]:
         if (found := getattr(sidecar, key)) not in known:

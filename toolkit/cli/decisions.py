@@ -4,12 +4,13 @@ import json
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from toolkit.cli import decisions_flags as flags
 from toolkit.cli.parsing import Commands, in_flags
-from toolkit.core.errors import InputError
+from toolkit.core.errors import InputError, NotARunError
 from toolkit.core.files import check_writable, read_stream
 from toolkit.core.records import CHAT_OPTIONS
 
@@ -17,8 +18,10 @@ if TYPE_CHECKING:
     from toolkit.backends import Backend
     from toolkit.core.records import Json
     from toolkit.decisions.examples import Examples
+    from toolkit.decisions.questions import Example
     from toolkit.decisions.scaling import Scaling
 
+READING_FLAGS = {"readout": "readout"}
 RATE_LIMITED = 69
 TABLE_FLAGS = {"text": "text_field", "label": "label_field", "instructions_column": "instructions_field"}
 TABLE_FLAGS |= {"type": "question_type"}
@@ -32,12 +35,14 @@ def register(commands: Commands) -> None:
     parser.add_argument("--request", required=True, metavar="FILE", help="a state and its questions; - reads stdin")
     parser.add_argument("--calibration", metavar="FILE", help="written by calibrate for this model")
     parser.add_argument("--output", metavar="FILE", help="also write the answer here")
-    parser.add_argument("--explain", action="store_true", help="add what each option order gave")
+    parser.add_argument("--explain", action="store_true", help="add what each option order, or each name, gave")
+    flags.add_unlabelled(parser)
 
     parser = _command(commands, "calibrate", calibrate, "fit a temperature to labelled decisions", "the calibration")
     flags.add_model(parser)
     flags.add_examples(parser)
     flags.add_bins(parser)
+    flags.add_unlabelled(parser)
     parser.add_argument("--per-type", action="store_true", help="a temperature for each type of question")
     parser.add_argument("--bias", action="store_true", help="also a bias for each option")
     about = "keep half of the examples from the fit, for a threshold and conformal sets that meet this rate"
@@ -56,6 +61,14 @@ def register(commands: Commands) -> None:
     flags.add_examples(parser)
     flags.add_bins(parser)
     parser.add_argument("--calibration", metavar="FILE", help="written by calibrate for this model")
+    flags.add_unlabelled(parser)
+    parser.add_argument("--keep-run", metavar="FILE", help="also save the run with its rows, for decisions compare")
+
+    parser = _command(group, "compare", compare, "set saved benchmarks side by side, and beside baselines", None)
+    parser.add_argument("runs", nargs="+", metavar="FILE", help="from benchmark --keep-run; each goes by its name")
+    flags.add_examples(parser, "--baselines", "to fit the commonest label and a TF-IDF classifier on: ")
+    parser.add_argument("--metric", help="the one to lead with")
+    parser.add_argument("--figure", metavar="PATH", help="write the figure as PDF, SVG and PNG, with its numbers")
 
     parser = _command(group, "split", split, "part examples into a training and a held-out set", None)
     flags.add_examples(parser)
@@ -92,9 +105,11 @@ def decide(arguments: Namespace) -> None:
 
     piped = arguments.request == "-"
     request = load_request(read_stream(sys.stdin.buffer, "the request") if piped else Path(arguments.request))
-    settings = {"calibration": _calibration(arguments), **_given(arguments, "permutations", "explain")}
+    settings = {"calibration": _calibration(arguments), **_given(arguments, "explain")}
+    settings |= _reading(arguments, request)
     _check_outputs(arguments, "output")
-    _emit(decisions.decide(_model(arguments), request, **settings), arguments.output)
+    with in_flags(READING_FLAGS):
+        _emit(decisions.decide(_model(arguments), request, **settings), arguments.output)
 
 
 def calibrate(arguments: Namespace) -> None:
@@ -102,16 +117,19 @@ def calibrate(arguments: Namespace) -> None:
 
     examples = _examples(arguments)
     _check_outputs(arguments, "output")
-    settings = _given(arguments, "ece_bins", "permutations", "per_type", "bias", "error_rate")
-    _emit(decisions.calibrate(_model(arguments), examples, progress=None, **settings).document, arguments.output)
+    settings = _given(arguments, "ece_bins", "per_type", "bias", "error_rate") | _reading(arguments)
+    with in_flags(READING_FLAGS):
+        run = decisions.calibrate(_model(arguments), examples, progress=None, **settings)
+    _emit(run.document, arguments.output)
 
 
 def tune(arguments: Namespace) -> None:
     from toolkit import decisions
 
     examples = _examples(arguments)
-    settings = _given(arguments, "output", "permutations", "resume", *flags.TUNING)
-    _emit(decisions.tune(_model(arguments), examples, **settings).document)
+    settings = _given(arguments, "output", "resume", *flags.TUNING) | _reading(arguments)
+    with in_flags(READING_FLAGS):
+        _emit(decisions.tune(_model(arguments), examples, **settings).document)
 
 
 def benchmark(arguments: Namespace) -> None:
@@ -123,9 +141,33 @@ def benchmark(arguments: Namespace) -> None:
         tqdm.write(f"benchmarking example {done} of {total}", file=sys.stderr)
 
     examples = _examples(arguments)
-    settings = {"calibration": _calibration(arguments), **_given(arguments, "ece_bins", "permutations")}
-    _check_outputs(arguments, "output")
-    _emit(decisions.benchmark(_model(arguments), examples, progress=progress, **settings).document, arguments.output)
+    settings = {"calibration": _calibration(arguments), **_given(arguments, "ece_bins"), **_reading(arguments)}
+    _check_outputs(arguments, "output", "keep_run")
+    with in_flags(READING_FLAGS):
+        run = decisions.benchmark(_model(arguments), examples, progress=progress, **settings)
+    _emit(run.document, arguments.output)
+    if arguments.keep_run:
+        run.save(arguments.keep_run)
+
+
+def compare(arguments: Namespace) -> None:
+    from toolkit import decisions
+    from toolkit.paper import export
+    from toolkit.saved import open_run
+
+    runs, stems = {}, [Path(path).stem for path in arguments.runs]
+    for stem, path in zip(stems, arguments.runs, strict=True):
+        run = None
+        with suppress(NotARunError):
+            run = open_run(path)
+        if not isinstance(run, decisions.Benchmark):
+            raise InputError(f"{path} holds no benchmark's rows; decisions benchmark --keep-run FILE saves them")
+        runs[stem if stems.count(stem) == 1 else path] = run
+    training = _examples(arguments) if arguments.examples else None
+    comparison = decisions.compare(runs, metric=arguments.metric, baselines=training)
+    print(comparison.to_markdown(), *comparison.notes, sep="\n")
+    if arguments.figure:
+        export(comparison, arguments.figure)
 
 
 def split(arguments: Namespace) -> None:
@@ -198,11 +240,25 @@ def _model(arguments: Namespace) -> "Backend":
     return backend(arguments.model, **(given if "server" in given else {"device": "cpu", "precision": "f32", **given}))
 
 
-def _examples(arguments: Namespace) -> "Examples":
+def _examples(arguments: Namespace, name: str = "examples", **more: object) -> "Examples":
     from toolkit.decisions import load_examples
 
-    with in_flags(TABLE_FLAGS):
-        return load_examples(arguments.examples, **{key: getattr(arguments, flag) for key, flag in TABLE_FLAGS.items()})
+    layout: Json = {key: getattr(arguments, flag, None) for key, flag in TABLE_FLAGS.items()} | more
+    with in_flags(TABLE_FLAGS) if "examples" in arguments else nullcontext():
+        return load_examples(getattr(arguments, name), **layout)
+
+
+def _reading(arguments: Namespace, request: "Example | None" = None) -> "Json":
+    """A table of shots for a `request` of one question answers that question."""
+    settings, layout = _given(arguments, "permutations", "readout", "unlabelled"), {}
+    if request and len(request.questions) == 1:
+        [(key, asked)] = request.questions.items()
+        layout = {"question_id": key, "instructions": asked.instructions, "type": asked.type, "options": asked.criteria}
+    if arguments.shots:
+        return settings | {"shots": _examples(arguments, "shots", per_label=arguments.shots_per_label, **layout)}
+    if arguments.shots_per_label:
+        raise InputError("--shots-per-label draws from --shots, which is not given")
+    return settings
 
 
 def _calibration(arguments: Namespace) -> "Scaling":
@@ -215,7 +271,9 @@ def _calibration(arguments: Namespace) -> "Scaling":
 
 def _check_outputs(arguments: Namespace, *names: str) -> None:
     """Each can be written, and is no other file of this command."""
-    inputs = _given(arguments, "examples", "request", "calibration", "input", "schema", "adapter")
+    inputs = _given(
+        arguments, "examples", "request", "calibration", "input", "schema", "adapter", "shots", "unlabelled"
+    )
     taken = {Path(path).expanduser().resolve(): name for name, path in inputs.items()}
     if inputs.get("adapter", "").lower().endswith(".safetensors"):
         taken[Path(inputs["adapter"]).expanduser().resolve().with_suffix(".json")] = "adapter's sidecar"

@@ -62,18 +62,21 @@ def add_model(parser: argparse.ArgumentParser, *, name: str = "--model", server:
     add("--precision", choices=("f32", "f16", "bf16"), help="default f32")
     if name == "--model":
         add("--permutations", type=WHOLE, default=0, help="option orders for each question; 0, the default, is all")
+        add("--readout", choices=("letters", "names"), help="default letters; names takes any number of options")
+        add("--shots", metavar="FILE", help="labelled examples to put in the prompt, read as --examples is")
+        add("--shots-per-label", type=COUNT, metavar="N", help="take only this many of them for each label")
     if server:
         add("--server", metavar="URL", help="an OpenAI-compatible server that has the model under that name")
         add("--adapter", help="a PEFT folder, or a .safetensors file with its .json sidecar")
         add_chat_flags(group)
 
 
-def add_examples(parser: argparse.ArgumentParser) -> None:
+def add_examples(parser: argparse.ArgumentParser, flag: str = "--examples", about: str = "") -> None:
+    """Under another flag, they may be left out."""
     group = parser.add_argument_group("examples")
     add = group.add_argument
-    add(
-        "--examples", required=True, metavar="FILE", help="ster's JSON, a table with a text and a label column, or demo"
-    )
+    about = f"{about}ster's JSON, a table with a text and a label column, or demo"
+    add(flag, dest="examples", required=flag == "--examples", metavar="FILE", help=about)
     add("--text-field", nargs="+", metavar="NAME", help="a table's text column, or several")
     add("--label-field", metavar="NAME", help="a table's label column")
     add("--instructions", type=TEXT, help="the question that a table's labels answer")
@@ -83,6 +86,11 @@ def add_examples(parser: argparse.ArgumentParser) -> None:
     add("--options", nargs="+", metavar="NAME", help="its options; for a score, lowest first")
     add("--label-base", type=int, choices=(0, 1), help="what numeric labels count options from")
     add_table_flags(group)
+
+
+def add_unlabelled(parser: argparse.ArgumentParser) -> None:
+    about = "texts over which to correct the model's prior: a table, or a .txt file with one a line"
+    parser.add_argument("--unlabelled", metavar="FILE", help=about)
 
 
 def add_bins(parser: argparse.ArgumentParser) -> None:

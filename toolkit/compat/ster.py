@@ -15,27 +15,32 @@ from toolkit.core.files import check_version
 from toolkit.core.notes import Note
 from toolkit.core.records import LETTERS, Json
 from toolkit.decisions.metrics import ACCURACY, NLL, calibration_error
+from toolkit.decisions.names import continuations
 from toolkit.decisions.questions import Question
+from toolkit.decisions.scaling import Scaling
 from toolkit.runs import Run
 from toolkit.runs.rows import Row, answered
 
 SCHEMA = "ster-calibration/1"
-VERSION = 1  # of what we add under "evalbook"
+OWN_SCHEMA = "evalbook-calibration/2"  # for names, shots or a prior, of which ster would apply the temperature alone
+VERSION = 2  # of what we add under "evalbook". A calibration in ster's schema is still of version 1
 MODEL = ("model", "revision", "chat_template", "precision")
-OURS = ("marks", "seen", "temperatures", "bias", "guarantee")
+OURS = ("marks", "seen", "temperatures", "bias", "guarantee", "readout", "shots", "prior", "prior_texts")
 
 
 def read_calibration(document: object, path: str) -> Json:
     """The fields of a Scaling, which checks their types."""
-    if not isinstance(document, Mapping) or document.get("schema") != SCHEMA:
+    if not isinstance(document, Mapping) or document.get("schema") not in (SCHEMA, OWN_SCHEMA):
         schema = document.get("schema") if isinstance(document, Mapping) else None
-        raise InputError(f"calibration {path} has the schema {schema!r}, not {SCHEMA!r}")
+        raise InputError(f"calibration {path} has the schema {schema!r}, not {SCHEMA!r} or {OWN_SCHEMA!r}")
     if document.get("partial"):
         raise InputError(f"calibration {path} was stopped before its end; run it again")
     if isinstance(ours := document.get("evalbook"), Mapping):
         check_version(ours, VERSION, path)
     if ours is not None and not (isinstance(ours, Mapping) and ours.get("marks") is not None and "seen" in ours):
         raise InputError(f'calibration {path} is damaged: "evalbook" must be an object with "marks" and "seen"')
+    if document["schema"] == OWN_SCHEMA and "readout" not in (ours or {}):
+        raise InputError(f'calibration {path} is damaged: "evalbook" must have its "readout"')
     temperature = document.get("temperature")
     if isinstance(temperature, bool) or not (isinstance(temperature, int | float) and 0 < temperature < math.inf):
         raise InputError(f"calibration {path}: the temperature must be finite and positive, not {temperature!r}")
@@ -46,8 +51,10 @@ def read_calibration(document: object, path: str) -> Json:
 def calibration_document(run: Run, before: pd.DataFrame, after: pd.DataFrame) -> Json:
     """`before` and `after` are its answered rows, raw and calibrated."""
     about, scaling = run.provenance["about"], run.provenance["scaling"]
+    own = "readout" in about or bool(scaling.get("prior"))
+    ours = _part(Scaling.model_validate(scaling).model_dump(), *OURS) | {"guarantee": run.provenance["guarantee"]}
     return {
-        "schema": SCHEMA,
+        "schema": OWN_SCHEMA if own else SCHEMA,
         **_part(about, *MODEL),
         "temperature": scaling["temperature"],
         "examples": run.provenance["data"]["examples"],
@@ -56,8 +63,9 @@ def calibration_document(run: Run, before: pd.DataFrame, after: pd.DataFrame) ->
         "after": _metrics(run, after),
         **_control(run),
         **_part(about, "adapter", "permutations"),
+        **_reading(about, scaling),
         **_caveats(run),
-        "evalbook": {"version": VERSION, **_part(scaling, *OURS), "guarantee": run.provenance["guarantee"]},
+        "evalbook": {"version": VERSION if own else 1, **ours},
     }
 
 
@@ -86,6 +94,7 @@ def benchmark_document(run: Run, position_bias: pd.DataFrame, floor_p: float) ->
         },
         "input_tokens": run.provenance["input_tokens"],
         **_filled(temperatures=scaling["temperatures"]),
+        **_reading(about, scaling),
         "estimates": estimates,
         "position_bias": position_bias.set_index("letter").to_dict("index"),
         **_caveats(run),
@@ -108,7 +117,7 @@ def answer_document(
 ) -> Json:
     """Of one request, from a row for each of its questions."""
     asked = [(key, question, row) for (key, question), row in zip(questions.items(), rows, strict=True)]
-    passes = 1 + sum(len(row["orders"]) for row in rows)
+    passes = 1 + sum(len(row["orders"]) or 2 for row in rows)
     return {
         **_part(about, *MODEL),
         **_filled(adapter=about["adapter"], temperature=scaling["temperature"], temperatures=scaling["temperatures"]),
@@ -117,7 +126,8 @@ def answer_document(
         "answers": {key: _answer(question, row, scaling["guarantee"]) for key, question, row in asked},
         "usage": {"input_tokens": input_tokens, "forward_passes": passes, "output_tokens": 0},
         **_filled(explain=explain and {key: _explained(question, row) for key, question, row in asked}),
-        "option_mass": {key: row["option_mass"] for key, _, row in asked},
+        **_reading(about, scaling),
+        **_filled(option_mass={key: row["option_mass"] for key, _, row in asked if "option_mass" in row}),
         **_filled(notes=notes),
     }
 
@@ -143,6 +153,9 @@ def _answer(question: Question, row: Row, promise: Json | None) -> Json:
 
 
 def _explained(question: Question, row: Row) -> Json:
+    if not row["orders"]:
+        scored = {"continuations": list(continuations(question.titles)), "logprobs": row["logprobs"]}
+        return {"options": list(question.texts), **scored, "logits": row["logits"]}
     size = len(question.names)
     orders = [
         {"letters": [LETTERS[(i - shift) % size] for i in range(size)], "probabilities": np.exp(order).tolist()}
@@ -160,6 +173,12 @@ def _metrics(run: Run, rows: pd.DataFrame) -> Json:
         "ece_bins": bins,
         "accuracy": ACCURACY.value(rows),
     }
+
+
+def _reading(about: Json, scaling: Json) -> Json:
+    """Nothing for ster's own: letters, with no shots and no prior."""
+    shots = about.get("shots") and about["shots"]["count"]
+    return _filled(readout=about.get("readout"), shots=shots, prior_texts=scaling.get("prior_texts"))
 
 
 def _control(run: Run) -> Json:

@@ -5,16 +5,15 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from toolkit.backends import Model, as_backend
-from toolkit.core.checks import whole_number
+from toolkit.backends import Model
 from toolkit.core.notes import Note
 from toolkit.core.records import Json
 from toolkit.decisions import curves, metrics
-from toolkit.decisions.asking import Progress, ask, overlap
+from toolkit.decisions.asking import Progress, Reader, ask, overlap, solver_for
 from toolkit.decisions.examples import ExampleSource, load_examples
-from toolkit.decisions.identity import describe
 from toolkit.decisions.labelled_run import LabelledRun
 from toolkit.decisions.scaling import CalibrationSource, Scaling
+from toolkit.decisions.unlabelled import TextSource, load_texts, prior
 from toolkit.metrics.calibration import NoiseFloor, check_bins
 from toolkit.runs.rows import Row
 from toolkit.runs.storage import Tables
@@ -43,7 +42,10 @@ class Benchmark(LabelledRun):
 
     @cached_property
     def position_bias(self) -> pd.DataFrame:
-        """For each letter, before orders are averaged: how often it is picked, its mean probability, and is right."""
+        """For each letter, before orders are averaged: how often it is picked, its mean probability, and is right.
+
+        It is empty where names were read.
+        """
         return curves.position_bias(self._answered)
 
     @property
@@ -51,7 +53,7 @@ class Benchmark(LabelledRun):
         accuracy, nll, ece, *_ = self._lines.values()
         right = f"{percent(accuracy['value'], accuracy['ci_low'], accuracy['ci_high'])} of {accuracy['n']} right"
         others = f"NLL {nll['value']:.3f}, ECE {ece['value']:.3f} over {self._bins} bins"
-        return f"{self.model}{', calibrated' * bool(self._scaling.path)}: {right}, {others}"
+        return f"{self.model}{self._reading}{', calibrated' * bool(self._scaling.path)}: {right}, {others}"
 
     @property
     def notes(self) -> list[Note]:
@@ -109,7 +111,7 @@ class Benchmark(LabelledRun):
         return plot_control(self.summary, ax)
 
     def plot_confusion(self, ax: "Axes | None" = None, *, question: str | None = None) -> "Figure":
-        """Draw one question's labels against the model's answers.
+        """Draw one question's labels against the model's answers; with over 20 options, the most confused pairs.
 
         Args:
             ax: Your own axes to draw on.
@@ -155,6 +157,9 @@ def benchmark(
     permutations: int = 0,
     control: bool = True,
     progress: Progress = True,
+    readout: str = "letters",
+    shots: "ExampleSource | None" = None,
+    unlabelled: TextSource = None,
 ) -> Benchmark:
     """Read every labelled question as `decide` would, and score the probabilities.
 
@@ -166,26 +171,34 @@ def benchmark(
         examples: Anything that `load_examples` takes.
         ece_bins: Equal-width bins for the calibration error.
         calibration: A result of `calibrate`, its document or its file.
-        permutations: The cyclic orders in which each question's options are shown; 0 means all.
+        permutations: The cyclic orders in which each question's options are shown under letters; 0 means all.
         control: Also ask each question about another example's state.
         progress: Whether to show a bar, or a function that hears (examples done, examples in all).
+        readout: "letters" shows the options under letters; "names" scores each option's name, and takes any number.
+        shots: Labelled examples to put in the prompt: anything that `load_examples` takes.
+        unlabelled: Texts like those to be decided, over which the model's prior over the options is averaged and taken
+            out: a list, a table, or a .txt file with one a line.
 
     Returns:
         A Benchmark, with a row for each labelled question and a summary row for each metric.
 
     Example:
-        >>> tk.decisions.benchmark(model, "demo").summary
+        >>> tk.decisions.benchmark(model, "demo", readout="names").summary
     """
-    bins, permutations = check_bins(ece_bins), whole_number("permutations", permutations, 0)
+    bins, solver = check_bins(ece_bins), solver_for(readout, shots, permutations)
     loaded, scaling = load_examples(examples), Scaling.read(calibration)
-    backend = as_backend(model)
-    about = describe(backend, permutations)
-    scaling.check(about)
+    texts = load_texts(unlabelled, loaded.text_columns)
+    solver.check(loaded)
+    scaling.check_reading(solver.describe(), unlabelled=bool(texts))
+    reader = Reader.of(model, solver)
+    scaling.check(reader.about)
+    if texts:
+        scaling = Scaling(**prior(reader.unlabelled(loaded, texts, progress)))
 
     def result(rows: pd.DataFrame, provenance: Json, tables: Tables) -> Benchmark:
         return _result(rows, provenance | {"ece_bins": bins}, tables, scaling)
 
-    return ask(backend, loaded, about, scaling, result, timed=True, control=control, progress=progress)
+    return ask(reader, loaded, scaling, result, timed=True, control=control, progress=progress)
 
 
 def _result(rows: pd.DataFrame, provenance: Json, tables: Tables, scaling: Scaling) -> Benchmark:

@@ -8,17 +8,18 @@ from typing import cast
 import numpy as np
 import pandas as pd
 
-from toolkit.backends import Model, as_backend
+from toolkit.backends import Model
 from toolkit.core.checks import whole_number
 from toolkit.core.errors import InputError
 from toolkit.core.notes import Note, noting
 from toolkit.core.records import Json
 from toolkit.decisions import metrics
-from toolkit.decisions.asking import Progress, ask
+from toolkit.decisions.asking import Progress, Reader, ask, solver_for
 from toolkit.decisions.examples import ExampleSource, load_examples
-from toolkit.decisions.identity import describe
 from toolkit.decisions.labelled_run import LabelledRun
+from toolkit.decisions.questions import state_hash
 from toolkit.decisions.scaling import IN_MEMORY, Guarantee, Scaling
+from toolkit.decisions.unlabelled import TextSource, load_texts, prior
 from toolkit.metrics.calibration import check_bins, fit_bias, fit_temperature
 from toolkit.metrics.clustered import Clustered
 from toolkit.metrics.guarantees import check_share, conformal_cutoff, risk_threshold
@@ -57,7 +58,7 @@ class Calibration(LabelledRun):
     @property
     def headline(self) -> str:
         before, after = map(metrics.NLL.value, self._curves().values())
-        return f"{self.model}: temperature {self._scaling.words}; NLL {before:.3f} to {after:.3f}"
+        return f"{self.model}{self._reading}: temperature {self._scaling.words}; NLL {before:.3f} to {after:.3f}"
 
     @property
     def notes(self) -> list[Note]:
@@ -103,13 +104,19 @@ def calibrate(
     seed: int = 1234,
     control: bool = True,
     progress: Progress = True,
+    readout: str = "letters",
+    shots: "ExampleSource | None" = None,
+    unlabelled: TextSource = None,
 ) -> Calibration:
-    """Fit the temperature that gives the labels the lowest negative log-likelihood.
+    """Fit the temperature that gives the labels the lowest negative log-likelihood, as `tk.metrics.fit_temperature`.
+
+    With names, the model's prior over them is first taken from these texts, if that lowers the loss.
 
     Args:
-        model, examples, ece_bins, permutations, control, progress: As in `benchmark`.
+        model, examples, ece_bins, permutations, control, progress, readout, shots: As in `benchmark`.
+        unlabelled: As in `benchmark`. The prior is then always corrected, over those texts and the examples' own.
         per_type: Fit a temperature for each type of question.
-        bias: Fit a bias for each option as well.
+        bias: Fit a bias for each option as well, shrunk as far as the examples leave it in doubt.
         error_rate: Also find a threshold that meets this rate, and conformal sets that miss the label no more often.
         reserve: The share of the examples that is kept from the fit for those.
         level: The confidence with which the threshold meets the rate.
@@ -119,10 +126,10 @@ def calibrate(
         A Calibration, which `decide` and `benchmark` take as `calibration=`.
 
     Example:
-        >>> tk.decisions.calibrate(model, "demo").save("calibration.json")
+        >>> tk.decisions.calibrate(model, "demo", readout="names").save("calibration.json")
     """
     bins, seed = check_bins(ece_bins), whole_number("seed", seed, 0)
-    permutations = whole_number("permutations", permutations, 0)
+    solver = solver_for(readout, shots, permutations)
     rate = None if error_rate is None else check_share("error_rate", error_rate)
     reserve, level, loaded = check_share("reserve", reserve), check_share("level", level), load_examples(examples)
     states = list(dict.fromkeys(loaded.hashes()))
@@ -130,15 +137,21 @@ def calibrate(
         raise InputError("error_rate needs at least two labelled examples: some to fit, and others to reserve")
     size = min(max(math.floor(len(states) * reserve + 0.5), 1), len(states) - 1) if rate else 0
     reserved = np.random.default_rng(seed).permutation(states)[:size].tolist()
-    backend = as_backend(model)
-    about = describe(backend, permutations)
+    texts = [text for text in load_texts(unlabelled, loaded.text_columns) if state_hash(text) not in states]
+    solver.check(loaded)
+    reader = Reader.of(model, solver)
+    others = reader.unlabelled(loaded, texts, progress)
 
     def result(rows: pd.DataFrame, provenance: Json, tables: Tables) -> Calibration | None:
         rows = rows.assign(reserved=rows["state_hash"].isin(reserved))
         if (free := answered(rows[~rows["reserved"]])).empty and "partial" in provenance:
             return None
         with noting("fit_limit") as cautions:
-            scaling = Scaling(**about, path=IN_MEMORY, seen=sorted(states), **_fit(free, per_type, bias))
+            leaning = prior([*records(free), *others]) if unlabelled is not None else {}
+            if readout == "names" and not leaning:
+                leaning = min({}, prior(records(free)), key=lambda fields: _loss(_corrected(free, fields)))
+            fit = _fit(_corrected(free, leaning), per_type, bias)
+            scaling = Scaling(**reader.about, path=IN_MEMORY, seen=sorted(states), **leaning, **fit)
             rows = scaling.rescaled(rows)
             promise = _guarantee(answered(rows[rows["reserved"]]), rate, level, seed) if rate else None
         scaling = scaling.model_copy(update={"guarantee": promise and Guarantee.model_validate(promise)})
@@ -147,8 +160,19 @@ def calibrate(
         tables = {name: scaling.rescaled(table) for name, table in tables.items()}
         return Calibration(rows, with_notes(provenance, *notes), tables)
 
-    run = ask(backend, loaded, about, Scaling(), result, timed=False, control=control, progress=progress)
+    run = ask(reader, loaded, Scaling(), result, timed=False, control=control, progress=progress)
     return cast(Calibration, run)
+
+
+def _corrected(rows: pd.DataFrame, leaning: Json) -> pd.DataFrame:
+    return rows.assign(logits=[*map(Scaling(**leaning).corrected, records(rows))])
+
+
+def _loss(rows: pd.DataFrame) -> float:
+    """At the best temperature. Where one label is far the commonest, its lead is no prior of the model's."""
+    with warnings.catch_warnings(action="ignore"):
+        temperature = fit_temperature(rows["logits"], rows["label"])
+    return metrics.NLL.value(Scaling(temperature=temperature).rescaled(rows))
 
 
 def _fit(rows: pd.DataFrame, per_type: bool, bias: bool) -> Json:

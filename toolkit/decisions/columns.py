@@ -12,7 +12,7 @@ from unicodedata import normalize
 
 from toolkit.core.errors import InputError
 from toolkit.core.records import LETTERS, Json
-from toolkit.decisions.questions import TYPES, Example, Question, parse_questions
+from toolkit.decisions.questions import MOST_OPTIONS, TYPES, Example, Question, parse_questions
 from toolkit.loaders import Table
 from toolkit.loaders.cells import blank, first_gap, fold, plain, quoted, text
 from toolkit.loaders.tables import Column
@@ -20,6 +20,7 @@ from toolkit.loaders.tables import Column
 TEXT = ("text", "state", "sentence", "context", "message", "passage")
 LABEL = ("label", "category", "class", "intent", "answer")
 ASKING = {"choice": "Which label fits the text?", "score": "Which level fits the text?"}
+STRAYS = 26  # where more labels than this occur just once, they are rare ones and no slips
 YES_NO = {"true": 0, "yes": 0, "y": 0, "false": 1, "no": 1, "n": 1}
 
 
@@ -95,7 +96,7 @@ def examples(table: Table, layout: Layout) -> list[Example]:
         for key, column in columns.items():
             cell = record.get(column)
             if not blank(cell) and _key(cell) not in meanings[key]:
-                known = ", ".join(map(quoted, questions[key].titles))
+                known = ", ".join(map(quoted, questions[key].titles[:30])) + ", ..." * (len(questions[key].names) > 30)
                 raise table.error(record, f"the label {quoted(cell)} is not one of the options ({known})")
             if not blank(cell):
                 labels[key] = meanings[key][_key(cell)]
@@ -131,7 +132,8 @@ def _warn_of_strays(table: Table, column: Column) -> None:
     counts, fix = Counter(keys), "it is now an option of its own; correct it, or name the options with options="
     if (gap := first_gap(cells)) is not None:
         table.warn(table.records[gap], f"the label {quoted(cells[gap])} looks like a missing one, but {fix}")
-    for key in (key for key in counts if counts[key] == 1 and not re.search(r"\d", key)):
+    singles = [key for key in counts if counts[key] == 1 and not re.search(r"\d", key)]
+    for key in singles if len(singles) <= STRAYS else ():
         if like := get_close_matches(key, [other for other in counts if counts[other] > 1], 1, 0.88):
             table.warn(
                 table.records[keys.index(key)], f"the label {quoted(key)} resembles {quoted(like[0])}, but {fix}"
@@ -156,11 +158,11 @@ def _question(table: Table, column: Column, layout: Layout) -> Json:
     options: Any = plain(layout.options) if layout.options is not None else table.classes.get(column[-1])
     kind = layout.type or ("noul" if options is None and found and found.keys() <= YES_NO.keys() else "choice")
     if options is None and kind != "noul":
-        if not 2 <= len(found) <= len(LETTERS):
+        if not 2 <= len(found) <= MOST_OPTIONS:
             some = ", ".join(sorted(found.values(), key=str.casefold)[:100])
             raise InputError(
                 f"{table.label}: column {quoted(column[-1])} has {len(found)} different labels, and a question takes 2 "
-                f"to {len(LETTERS)} options; "
+                f"to {MOST_OPTIONS:,} options; "
                 + (
                     "name them all with options="
                     if len(found) < 2

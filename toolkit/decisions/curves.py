@@ -20,10 +20,19 @@ def position_bias(rows: pd.DataFrame) -> pd.DataFrame:
             for at, value in enumerate(by_letter):
                 cells.append((LETTERS[at], row.example, at == by_letter.argmax(), np.exp(value), at == right))
     table = pd.DataFrame(cells, columns=["letter", "cluster", "value", "probability", "right"])
-    return pd.DataFrame(
+    lines = [
         {"letter": letter, **_share("picked", own), **own[["probability", "right"]].mean()}
         for letter, own in table.groupby("letter")
-    )
+    ]
+    return pd.DataFrame(lines, columns=["letter", "picked", "ci_low", "ci_high", "n", "probability", "right"])
+
+
+def confused_pairs(rows: pd.DataFrame) -> pd.DataFrame:
+    """Each label and wrong answer, commonest first: its `count`, and `n`, the questions that have the label."""
+    wrong = rows[rows["gold"] != rows["extracted"]]
+    pairs = wrong.groupby(["gold", "extracted"]).size().rename_axis(["label", "answer"]).reset_index(name="count")
+    pairs["n"] = pairs["label"].map(rows["gold"].value_counts())
+    return pairs.sort_values(["count", "n"], ascending=[False, True], ignore_index=True)
 
 
 def reliability(questions: pd.DataFrame, bins: int) -> pd.DataFrame:

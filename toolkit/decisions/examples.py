@@ -6,7 +6,9 @@ import os
 import random
 import sys
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -40,6 +42,10 @@ class Examples(list[Example]):
         super().__init__(examples)
         self.source, self.report = dict(source), report
         self.columns: dict[str, str] = {}  # of a table: those that the text and the label were read from
+
+    @property
+    def text_columns(self) -> list[str]:
+        return self.columns["text"].split(", ") if self.columns else []
 
     @property
     def document(self) -> Json:
@@ -103,6 +109,7 @@ def load_examples(
     header: Sequence[str] | None = None,
     labels: Sequence[str] | None = None,
     count: int | None = None,
+    per_label: int | None = None,
 ) -> Examples:
     """Read and check labelled examples. A table gives one question, unless `questions` names several.
 
@@ -121,6 +128,7 @@ def load_examples(
         header: The columns of a file that has no header row.
         labels: Take only a table's rows that have one of these.
         count: Take this many examples, at random with a fixed seed.
+        per_label: Of those, take at random just enough that each label has this many, as for shots.
 
     Returns:
         The examples, as a list that knows its source.
@@ -128,10 +136,11 @@ def load_examples(
     Example:
         >>> tk.decisions.load_examples("tickets.csv", text="body", label="team", instructions="Who should take it?")
     """
+    checked = partial(_checked, count=count, per_label=per_label)
     if isinstance(source, str) and source == "demo":
         demo = load_examples(BUNDLED / "shop.csv", questions=read_json(BUNDLED / "shop_questions.json"))
         refuse("the demo", labels=labels)
-        return _checked(demo, "the demo", {"dataset": "demo"}, count)
+        return checked(demo, "the demo", {"dataset": "demo"})
     layout = columns.Layout(
         text, label, instructions, instructions_column, type, options, question_id, questions, label_base
     )
@@ -159,13 +168,15 @@ def load_examples(
         table = read_table(source, expect=expect, encoding=encoding, sheet=sheet, header=header)
         table = table if labels is None else columns.with_labels(table, layout, labels)
         if table.find("questions", "request.questions"):
-            return _checked(_decoded(table), table.label, table.source, count)
-        tabled = _checked(columns.examples(table, layout), table.label, table.source, count)
+            return checked(_decoded(table), table.label, table.source)
+        tabled = checked(columns.examples(table, layout), table.label, table.source)
         tabled.columns = columns.columns_used(table, layout)
         return tabled
     refuse("examples that are not in a table", labels=labels)
     parsed = [_parsed(Example.labelled, raw, f"{where}, example {index}") for index, raw in enumerate(content)]
-    return _checked(parsed, where, origin or {"object": "list"}, count)
+    listed = checked(parsed, where, origin or {"object": "list"})
+    listed.columns = source.columns if isinstance(source, Examples) else {}
+    return listed
 
 
 def split(examples: ExampleSource, holdout: float | Sequence[float], *, seed: int = 1234) -> tuple[Examples, ...]:
@@ -193,6 +204,8 @@ def split(examples: ExampleSource, holdout: float | Sequence[float], *, seed: in
         held, order = [*held, order[:size]], order[size:]
     origin = loaded.source | {"holdout": shares, "seed": int(seed)}
     parts = [Examples([loaded[i] for i in sorted(at)], origin | {"part": n}) for n, at in enumerate([order, *held])]
+    for part in parts:
+        part.columns = loaded.columns
     if repeats := sum(len(set(part.hashes())) for part in parts) - len(set(loaded.hashes())):
         warnings.warn(f"the sets overlap: {repeats} repeated states fell on both sides of the split", stacklevel=2)
     return tuple(parts)
@@ -233,12 +246,26 @@ def _decoded(table: Table) -> list[Example]:
     return examples
 
 
-def _checked(examples: list[Example], where: str, source: Json, count: int | None) -> Examples:
+def _checked(examples: list[Example], where: str, source: Json, count: int | None, per_label: int | None) -> Examples:
     if not examples:
         raise InputError(f"{where}: there is no example")
     if not any(example.labels for example in examples):
         raise InputError(f'{where}: no question has a label; give them under "answers", by question id')
     if count is not None and whole_number("count", count, 1) < len(examples):
         drawn = sorted(random.Random(1234).sample(range(len(examples)), count))
-        return Examples([examples[place] for place in drawn], source | {"count": count})
+        examples, source = [examples[place] for place in drawn], source | {"count": count}
+    if per_label is not None:
+        examples = _some_of_each(examples, whole_number("per_label", per_label, 1))
+        source = source | {"per_label": per_label}
     return Examples(examples, source)
+
+
+def _some_of_each(examples: list[Example], least: int) -> list[Example]:
+    have: Counter[tuple[str, str]] = Counter()
+    kept = []
+    for place in random.Random(1234).sample(range(len(examples)), len(examples)):
+        labels = [(key, examples[place].questions[key].names[label]) for key, label in examples[place].labels.items()]
+        if any(have[label] < least for label in labels):
+            have.update(labels)
+            kept.append(place)
+    return [examples[place] for place in sorted(kept)]

@@ -1,14 +1,17 @@
 """What a calibration or an adapter must know of its model. It looks inside a local backend, and loads no weights."""
 
+from collections.abc import Sequence
+from itertools import pairwise, starmap
 from pathlib import Path
 
 from toolkit.backends import Backend
-from toolkit.backends.adapter_files import SIDECAR, read_sidecar, weights_mark
+from toolkit.backends.adapter_files import SIDECAR, Sidecar, read_sidecar, weights_mark
 from toolkit.backends.local import LocalBackend
 from toolkit.core.records import Json, digest
+from toolkit.decisions.readout import Readout
 
 
-def describe(model: Backend, permutations: int) -> Json:
+def describe(model: Backend, solver: Readout) -> Json:
     """Its names and settings, and `marks`, which tell these weights and this adapter from others of the same name."""
     identity = model.identity()
     name, adapter, adapter_mark, template = model.name, None, None, "applied"  # a server applies its own template
@@ -31,7 +34,8 @@ def describe(model: Backend, permutations: int) -> Json:
         "adapter": adapter,
         "chat_template": template,
         "precision": identity.get("precision"),
-        "permutations": permutations,
+        "permutations": solver.permutations,
+        **solver.describe(),
         "marks": {
             "weights": f"server:{digest(served)}" if served else weights_mark(model),
             "adapter": adapter_mark,
@@ -40,18 +44,22 @@ def describe(model: Backend, permutations: int) -> Json:
     }
 
 
-def tuned_on(model: Backend) -> list[str]:
-    """The hashes of the states that the model's adapter was tuned on, where its sidecar has them."""
+def tuning_of(model: Backend) -> Sidecar | None:
+    """What the model's adapter says of its tuning, if it has a sidecar."""
     source = model.adapter if isinstance(model, LocalBackend) else None
     sidecar = source and Path(source.location) / SIDECAR
-    return read_sidecar(sidecar).seen if sidecar and sidecar.is_file() else []
+    return read_sidecar(sidecar) if sidecar and sidecar.is_file() else None
 
 
-def shared_tokens(model: Backend, prompts: list[str]) -> int:
-    """The length of the token prefix common to all the prompts. A server does not say what it shares."""
+def repeated_tokens(model: Backend, prompts: Sequence[str], *, chat: bool, whole: bool) -> int:
+    """The prompts' tokens that are not run again: with `whole` all, else the prefix common to every prompt.
+
+    A server does not say what it shares.
+    """
     if not isinstance(model, LocalBackend):
         return 0
     from toolkit.backends.local.tree import common_prefix
 
-    first, *others = (model.codec.prompt(prompt, True) for prompt in prompts)
-    return min((common_prefix(first, ids) for ids in others), default=len(first))
+    ordered = sorted((model.codec.prompt(prompt, chat) for prompt in prompts), key=lambda ids: ids.tobytes())
+    shared = list(starmap(common_prefix, pairwise(ordered)))
+    return sum(shared) if whole else len(shared) * min(shared, default=0)

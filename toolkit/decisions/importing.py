@@ -9,9 +9,8 @@ from pathlib import Path
 from toolkit.core.checks import whole_number
 from toolkit.core.errors import BackendError, InputError, MissingFileError
 from toolkit.core.files import PathLike, decode, parse_json, read_bytes
-from toolkit.core.records import LETTERS
 from toolkit.decisions.examples import Examples
-from toolkit.decisions.questions import Example, Question, as_integer, parse_questions
+from toolkit.decisions.questions import MOST_OPTIONS, Example, Question, as_integer, parse_questions
 from toolkit.loaders import Source
 from toolkit.loaders.cells import blank, fold, quoted
 from toolkit.loaders.sources import from_hub
@@ -132,7 +131,7 @@ def _imported(line: str, key: str, instructions: str) -> Example:
     names = [option.strip() for option in options]
     for wrong, reason, cause in [
         (blank(context), "blank_context", "the context is blank"),
-        (not 2 <= len(names) <= len(LETTERS), "option_count", f"{len(names)} options, not 2 to {len(LETTERS)}"),
+        (not 2 <= len(names) <= MOST_OPTIONS, "option_count", f"{len(names)} options, not 2 to {MOST_OPTIONS:,}"),
         (not all(names), "blank_option", "an option is blank"),
         (len(set(names)) < len(names), "repeated_option", "an option is repeated"),
         (not 0 <= label < len(names), "label_range", f"the label {label} is not from 0 to {len(names) - 1}"),

@@ -5,23 +5,46 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from toolkit.core.notes import Note
+from toolkit.core.records import Json
 from toolkit.decisions.asking import overlap_note
 from toolkit.decisions.documents import Documented
 from toolkit.decisions.letters import missing_notes
+from toolkit.decisions.names import BLANK
 from toolkit.decisions.scaling import Scaling
+from toolkit.runs.result import KINDS
 from toolkit.runs.rows import answered
+from toolkit.runs.storage import Tables
 from toolkit.runs.wording import counted, exclusion_words, failure_notes, mass_notes, model_label, model_words
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+LATER = "-2"  # ends the kind of a run that is not read as ster reads, which the first release would take it for
 FEW = 20  # examples
 NOT_FOR_METHODS = ("partial", "too_long", "error", "fitted_on_these")  # notes that it words itself, or that only advise
 
 
+def reading_words(about: Json) -> str:
+    """What follows the model's name, unless it is read as ster reads."""
+    shots = f" with {counted(about['shots']['count'], 'shot')}" if about.get("shots") else ""
+    return f", by {about['readout']}{shots}" if "readout" in about else ""
+
+
 class LabelledRun(Documented):
     """A row for each labelled question. `top` is the probability of the model's answer, `extracted`."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        KINDS[cls.kind + LATER] = cls
+
+    def __init__(self, rows: pd.DataFrame, provenance: Json, tables: Tables | None = None) -> None:
+        super().__init__(rows, provenance, tables)
+        if "readout" in provenance["about"] or provenance["scaling"].get("prior"):
+            vars(self)["kind"] = self.kind + LATER
+
+    def listing(self) -> Json:
+        return super().listing() | {"kind": type(self).kind}
 
     @property
     def model(self) -> str:
@@ -33,7 +56,8 @@ class LabelledRun(Documented):
         notes += [overlap_note(count, use) for use, count in self.provenance["overlap"].items() if count]
         notes += failure_notes(self.rows, "every metric")
         notes += failure_notes(self.tables.get("control", self.rows[:0]), "the control")
-        notes += missing_notes(self.rows["missing_letters"].sum()) + mass_notes(self._answered["option_mass"].tolist())
+        notes += missing_notes(self.rows["missing_letters"].sum())
+        notes += mass_notes(self.rows["option_mass"].dropna().tolist())
         if (examples := self._answered["example"].nunique()) < FEW:
             text = f"Resampling {counted(examples, 'example')} gives intervals that are too narrow."
             notes.append(Note("few_examples", text))
@@ -79,11 +103,24 @@ class LabelledRun(Documented):
         orders = f"up to {about['permutations']} cyclic orders" if about["permutations"] else "every cyclic order"
         averaged = f"and averaged their logarithms over {orders} of the options"
         averaged = "with the options in one order" if about["permutations"] == 1 else averaged
+        model, shots = model_words(self.provenance["model"]), about.get("shots")
+        asked = f"{counted(len(self.rows), 'question')} on {counted(data['examples'], 'example')}"
+        asked += f" (content hash {data['sha256'][:12]})"
+        read = f"We read the probabilities that {model} gives to the options' letters, for {asked}, {averaged}."
+        if about.get("readout") == "names":
+            read = (
+                f"For {asked}, we scored each option by the log-probability that {model} gives to its name after the "
+                f'text, less that after the text "{BLANK}", over the square root of its number of words. No chat '
+                "template was applied."
+            )
         return [
-            f"We read the probabilities that {model_words(self.provenance['model'])} gives to the options' letters, "
-            f"for {counted(len(self.rows), 'question')} on {counted(data['examples'], 'example')} (content hash "
-            f"{data['sha256'][:12]}), {averaged}. Nothing was sampled.",
-            f"They were scaled by a temperature of {scaling.words}, fitted for the lowest negative log-likelihood."
+            f"{read} Nothing was sampled.",
+            f"Each prompt began with {counted(shots['count'], 'labelled example')} (hash {shots['sha256'][:12]})."
+            if shots
+            else "",
+            f"Each option's mean score over {counted(scaling.prior_texts, 'text')}, unlabelled, was subtracted."
+            * bool(scaling.prior),
+            f"The scores were scaled by a temperature of {scaling.words}, fitted to the negative log-likelihood."
             * bool(scaling.path),
             exclusion_words(self.rows),
             f"The expected calibration error has {counted(self._bins, 'equal-width bin')}. Intervals are 95% "
@@ -93,6 +130,10 @@ class LabelledRun(Documented):
 
     def _curves(self) -> dict[str, pd.DataFrame]:
         return {"calibrated" if self._scaling.path else "raw": self._answered}
+
+    @property
+    def _reading(self) -> str:
+        return reading_words(self.provenance["about"])
 
     @property
     def _answered(self) -> pd.DataFrame:

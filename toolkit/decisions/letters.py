@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import log_softmax
 
+from toolkit.core.errors import InputError
 from toolkit.core.notes import Note
-from toolkit.core.records import LETTERS, Item, NextTokenRequest
-from toolkit.decisions.questions import Question, cyclic_prompts, show, state_hash
+from toolkit.core.records import LETTERS, NextTokenRequest
+from toolkit.decisions.questions import Question, cyclic_prompts, show
+from toolkit.decisions.readout import Posed, Readout
 from toolkit.metrics.calibration import Floats
-from toolkit.runs.rows import Case, Row, failed
+from toolkit.runs.rows import Row, failed
 
 LOWEST = math.log(np.finfo(float).tiny)
 TOP = 20  # log-probabilities that a server gives
@@ -24,31 +25,37 @@ COLUMNS = {
     "state_hash": "str",
     "options": "object",
     "names": "object",
-    "orders": "object",  # each order's log-probabilities, by option
-    "logits": "object",  # their mean
+    "orders": "object",  # each order's log-probabilities, by option; names have no order
+    "logits": "object",  # their mean; or the names' scores, as log-probabilities
     "missing_letters": "int64",  # those that a server left out of its top log-probabilities
     "option_mass": "float64",  # the letters' share of the next token's probability, averaged over the orders
 }
 
 
-@dataclass(frozen=True)
-class CyclicLetters:
+class CyclicLetters(Readout):
     """A request for each of the first `permutations` orders of a question's options; 0 means all."""
 
-    permutations: int
+    name = "letters"
 
-    def pose(self, example: int, key: str, question: Question, state: object, gold: str = "", **known: object) -> Case:
-        item = Item(f"{example}/{key}", show(question.instructions), gold, question.titles)
-        place = {"example": example, "question_id": key, "type": question.type, "missing_letters": 0}
-        asked = {"state": show(state), "state_hash": state_hash(state)}
-        options = {"options": list(question.titles), "names": list(question.names)}
-        return Case(item, question.prompts(state, 1)[0], options=question.texts, known=place | asked | options | known)
+    def prompt(self, state: str, question: Question) -> str:
+        return question.prompts(state, 1)[0]
 
-    def requests(self, case: Case) -> list[NextTokenRequest]:
+    def solved(self, state: str, question: Question, label: int, place: int) -> str:
+        """The right option moves one letter on from shot to shot, so that the shots favour none."""
+        size = len(texts := self.options(question))
+        shift = (label - place) % size
+        return f"{cyclic_prompts(state, show(question.instructions), texts, 0)[shift]} {LETTERS[place % size]}"
+
+    def options(self, question: Question) -> tuple[str, ...]:
+        if (size := len(question.texts)) > len(LETTERS):
+            raise InputError(f'letters stand for 2 to {len(LETTERS)} options, not {size}; pass readout="names"')
+        return question.texts
+
+    def requests(self, case: Posed) -> list[NextTokenRequest]:
         prompts = cyclic_prompts(case.known["state"], case.item.question, case.options, self.permutations)
-        return [NextTokenRequest(prompt, tuple(LETTERS[: len(case.options)])) for prompt in prompts]
+        return [NextTokenRequest(case.opening + prompt, tuple(LETTERS[: len(case.options)])) for prompt in prompts]
 
-    def read(self, case: Case, values: Sequence[Sequence[float | None]]) -> Row:
+    def read(self, case: Posed, values: Sequence[Sequence[float | None]]) -> Row:
         seen = [value for order in values for value in order if value is not None]
         row = {"missing_letters": sum(map(len, values)) - len(seen)}
         if not seen:

@@ -61,7 +61,8 @@ def _soft_kl(row: Row) -> float | None:
 
 ACCURACY = mean("accuracy", "accuracy", rate=True)
 NLL = loss("nll", "NLL", field=_nll)
-CONTROL = mean("control_accuracy", "accuracy, wrong state", rate=True)
+# A state that is lent twice counts once.
+CONTROL = mean("control_accuracy", "accuracy, wrong state", rate=True, cluster="state_hash")
 OPTION_MASS = mean("option_mass", "probability on the options", field="option_mass")
 
 
@@ -119,6 +120,10 @@ def line(metric: Clustered, rows: pd.DataFrame) -> Row:
     """A metric's cells in a summary."""
     value, low, high, count, _ = metric.measure(rows)
     return {"metric": metric.name, "value": value, "ci_low": low, "ci_high": high, "n": count}
+
+
+def milliseconds(value: float) -> str:
+    return "" if math.isnan(value) else "<0.01" if value < 0.01 else f"{value:,.0f}" if value >= 10 else f"{value:.2g}"
 
 
 def in_figures(line: Row) -> str:

@@ -15,10 +15,12 @@ from toolkit.decisions import curves, metrics
 from toolkit.decisions.scaling import Guarantee
 from toolkit.metrics.clustered import Clustered
 from toolkit.paper.marks import estimates, legend_below
-from toolkit.paper.style import GREY, INK, canvas, figure_of, model_look, model_looks, short_names
+from toolkit.paper.style import GREY, INK, PALETTE, canvas, figure_of, model_look, model_looks, short_names
 
 OTHER = {"color": GREY, "marker": "o", "markerfacecolor": "white"}  # what the model is compared with
 MOST_COUNTS = 20  # bins whose counts fit as text
+MOST_CELLS = 20  # options that a matrix has room for
+MOST_PAIRS = 10
 CONTROLS = {"accuracy": "model", "control_accuracy": "wrong state", "majority_accuracy": "commonest\nlabel"}
 
 
@@ -110,6 +112,26 @@ def plot_comparison(models: Sequence[str], panels: Mapping[Clustered, pd.DataFra
         return figure
 
 
+def plot_worth(models: Sequence[str], metric: Clustered, table: pd.DataFrame, ax: Axes | None) -> Figure:
+    """The first two runs are the baselines, and lines carry their values down. The times stand in a column."""
+    looks = [OTHER, OTHER, *map(model_looks(models[2:]).__getitem__, models[2:])]
+    names = short_names(table["run"], width=14)
+    with canvas(ax, table, height=0.8 + (0.34 + 0.06 * any(n.count("\n") > 1 for n in names)) * len(names)) as ax:
+        ax.set_xlim(0, 1 if metric.rate else max(table["ci_high"].max() * 1.05, 0.01))
+        for y, style in enumerate([":", "--"]):
+            ax.plot([table["value"][y]] * 2, [y, len(table)], style, color="#c0c0c0", linewidth=0.7, zorder=1)
+        estimates(ax, table, names, looks, ".2f" if metric.rate else ".3f")
+        ax.grid(False)
+        ax.xaxis.set_major_formatter("{x:g}")
+        ax.set_xlabel(f"{metric.description[0].upper()}{metric.description[1:]}, n = {table['n'].max():,}")
+        times = ax.secondary_yaxis("right")
+        times.set_yticks(table.index, [*map(metrics.milliseconds, table["ms_per_decision"])])
+        times.set_ylabel("Milliseconds a decision")
+        times.tick_params(length=0, pad=8)
+        times.spines[:].set_visible(False)
+        return figure_of(ax)
+
+
 def plot_confusion(rows: pd.DataFrame, question: str | None, ax: Axes | None) -> Figure:
     asked = rows.sort_values("type", kind="stable")["question_id"].unique().tolist()
     if question not in (None, *asked):
@@ -117,12 +139,12 @@ def plot_confusion(rows: pd.DataFrame, question: str | None, ax: Axes | None) ->
     question = question or asked[0]
     rows = rows[rows["question_id"] == question]
     names = list(dict.fromkeys(name for options in rows["options"] for name in options))
-    if len(names) > 26:
-        raise InputError(f"question {question!r} has {len(names)} options over its examples, too many for a matrix")
+    if len(names) > MOST_CELLS:
+        return _plot_pairs(rows, question, ax)
     counts = pd.crosstab(rows["gold"], rows["extracted"]).reindex(index=names, columns=names, fill_value=0)
     numbers = counts.rename_axis(index="label", columns="answer").stack().rename("count").reset_index()
     size, cells = len(names), counts.to_numpy()
-    short = [name if len(name) <= 16 else f"{name[:8]}…{name[-7:]}" for name in (" ".join(n.split()) for n in names)]
+    short = [_shortened(name, 16) for name in names]
     with canvas(ax, numbers, height=1.5 + max(0.9, 0.16 * size) + 0.03 * max(map(len, short))) as ax:
         shares = cells / np.maximum(cells.sum(axis=1, keepdims=True), 1)
         ax.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1, edgecolors="white", linewidth=0.5)
@@ -142,6 +164,29 @@ def plot_confusion(rows: pd.DataFrame, question: str | None, ax: Axes | None) ->
         ax.tick_params(length=0)
         ax.spines[:].set_visible(False)
         return figure_of(ax)
+
+
+def _plot_pairs(rows: pd.DataFrame, question: str, ax: Axes | None) -> Figure:
+    """Each pair's names stand above its bar, where they have the figure's whole width."""
+    pairs = curves.confused_pairs(rows)
+    shown = pairs.head(MOST_PAIRS)
+    with canvas(ax, pairs, height=0.8 + 0.37 * max(len(shown), 1)) as ax:
+        ax.barh(shown.index, shown["count"], height=0.2, color=PALETTE[0])
+        for y, label, answer, count, size in shown.itertuples():
+            text = f"{_shortened(label, 40)}\n→ {_shortened(answer, 38)}"
+            ax.annotate(text, (0, y - 0.1), (2, 1), textcoords="offset points", va="bottom", fontsize=7, linespacing=1)
+            ax.annotate(f"{count} of {size}", (count, y), (3, 0), textcoords="offset points", va="center", fontsize=7)
+        title = f"{shown['count'].sum()} of {pairs['count'].sum()} mistakes" if len(pairs) else "no mistakes"
+        ax.set_title(f"{_shortened(question, 16)}: {title}", loc="left")
+        ax.set(xlim=(0, 1.3 * max([1, *shown["count"]])), ylim=(max(len(shown), 1) - 0.7, -0.9), yticks=[])
+        ax.set_xlabel("Questions, by label → answer")
+        ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
+        return figure_of(ax)
+
+
+def _shortened(name: str, width: int) -> str:
+    name = " ".join(name.split())
+    return name if len(name) <= width else f"{name[: width // 2]}…{name[1 - width // 2 :]}"
 
 
 def plot_loss(model: str, steps: pd.DataFrame, ax: Axes | None) -> Figure:

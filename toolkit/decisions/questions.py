@@ -11,6 +11,7 @@ from toolkit.core.errors import InputError
 from toolkit.core.records import LETTERS, Json, digest
 from toolkit.loaders.cells import quoted
 
+MOST_OPTIONS = 10_000
 TYPES = ("choice", "score", "noul")
 # The state comes first, so that all of its questions and orders share it as a prefix.
 PROMPT = "Read the text, then answer with the letter of the best option.\n\nText: {}\n\nQuestion: {}\n{}\nAnswer:"
@@ -78,8 +79,8 @@ class Question:
                 ["true", "false"],
                 [_described("yes", sides.get("true")), _described("no", sides.get("false"))],
             )
-        if not 2 <= len(names) <= len(LETTERS):
-            raise InputError(f"a question needs 2 to {len(LETTERS)} options, not {len(names)}")
+        if not 2 <= len(names) <= MOST_OPTIONS:
+            raise InputError(f"a question needs 2 to {MOST_OPTIONS:,} options, not {len(names)}")
         if not all(text.strip() for text in [*names, *texts]):
             raise InputError(f"{'a level' if kind == 'score' else 'an option name'} is blank")
         return cls(kind, raw["instructions"], criteria, tuple(names), tuple(texts))
@@ -102,7 +103,8 @@ class Question:
         for index, (name, known) in enumerate(zip(self.names, self.labels, strict=True)):
             if (type(label) is type(known) and label == known) or (spelled and label == name):
                 return index
-        options = ", ".join(json.dumps(known, ensure_ascii=False) for known in self.labels)
+        options = ", ".join(json.dumps(known, ensure_ascii=False) for known in self.labels[:30])
+        options += ", ..." * (len(self.names) > 30)
         raise InputError(
             f"the label {json.dumps(label, ensure_ascii=False)[:80]} is not one of the options ({options})"
         )

@@ -3,7 +3,7 @@
 import math
 import os
 import warnings
-from typing import Annotated, TypeAlias
+from typing import Annotated, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,8 +15,10 @@ from toolkit.core.errors import InputError
 from toolkit.core.files import MAX_BYTES, PathLike, read_json
 from toolkit.core.records import Json
 from toolkit.decisions.documents import Documented
+from toolkit.metrics.calibration import Floats
 from toolkit.runs.rows import Row, records, scored, table
 from toolkit.runs.storage import first_fault
+from toolkit.runs.wording import counted
 
 IN_MEMORY = "(in memory)"
 ANSWER_COLUMNS = {"correct": "boolean", "score": "float64", "extracted": "str"}
@@ -24,6 +26,7 @@ ANSWER_COLUMNS |= {"pick": "Int64", "top": "float64", "probabilities": "object"}
 
 Temperature = Annotated[float, Field(gt=0, lt=math.inf)]
 Share = Annotated[float, Field(ge=0, le=1)]
+ByOption = dict[str, dict[str, Annotated[float, Field(allow_inf_nan=False)]]]  # by question id and option
 CalibrationSource: TypeAlias = "Documented | Scaling | PathLike | Json | None"
 
 
@@ -39,6 +42,11 @@ class Guarantee(Strict):
     set_cutoff: Share
 
 
+class Shots(Strict):
+    count: int
+    sha256: str
+
+
 class Scaling(Strict):
     """With no argument, the model's raw probabilities. Without `marks`, it knows its model only by name."""
 
@@ -50,10 +58,14 @@ class Scaling(Strict):
     chat_template: str | None = None
     precision: str | None = None
     permutations: int | None = None
+    readout: Literal["letters", "names"] = "letters"
+    shots: Shots | None = None
     marks: dict[str, str | None] | None = None
     seen: list[str] = []  # hashes of the states it was made from
     temperatures: dict[str, Temperature] = {}  # by question type
-    bias: dict[str, dict[str, Annotated[float, Field(allow_inf_nan=False)]]] = {}  # by question id and option
+    bias: ByOption = {}
+    prior: ByOption = {}  # taken from the scores before all else
+    prior_texts: int = 0  # how many it is the mean over
     guarantee: Guarantee | None = None
 
     @classmethod
@@ -82,12 +94,27 @@ class Scaling(Strict):
         if self.path and not may_be_same(self.model, name):
             raise InputError(self._refusal(name))
 
+    def check_reading(self, reading: Json, *, unlabelled: bool = False) -> None:
+        """The part of `check` that needs only `Readout.describe`."""
+        if not self.path:
+            return
+        fitted = f"calibration {self.path} was fitted with"
+        readout, shots = reading.get("readout", "letters"), reading.get("shots")
+        if self.readout != readout:
+            raise InputError(f'{fitted} readout="{self.readout}", not "{readout}"')
+        if (own := self.shots and self.shots.model_dump()) != shots:
+            before, now = (counted(one["count"], "shot") if one else "no shots" for one in (own, shots))
+            raise InputError(f"{fitted} other shots" if before == now else f"{fitted} {before}, not with {now}")
+        if unlabelled:
+            raise InputError(f"calibration {self.path} holds for its own prior; give the unlabelled texts to calibrate")
+
     def check(self, about: Json) -> None:
         """Refuse a model, described by `identity.describe`, that it was not fitted for."""
         if not self.path:
             return
         name, marks = about["model"], self.marks or {}
         self.check_name(name)
+        self.check_reading(about)
         if fault := other_model(self.model, marks.get("weights"), name, about["marks"]["weights"]):
             raise InputError(f"{self._refusal(name)}: {fault}")
         if self.marks is None:
@@ -110,12 +137,17 @@ class Scaling(Strict):
                 f"calibration {self.path} was fitted in {self.precision}, not {about['precision']}", stacklevel=3
             )
 
+    def corrected(self, row: Row) -> Floats:
+        """A reading's scores, less the prior."""
+        prior = self.prior.get(row["question_id"], {})
+        return np.subtract(row["logits"], [prior.get(name, 0) for name in row["names"]])
+
     def answer(self, row: Row) -> Row:
         """A reading's probabilities, the likeliest option (first on ties), and its score if there is a label."""
         if row["status"] != "ok":
             return {}
         temperature, bias = self.temperatures.get(row["type"], self.temperature), self.bias.get(row["question_id"], {})
-        scores = np.array(row["logits"]) + temperature * np.array([bias.get(name, 0) for name in row["names"]])
+        scores = self.corrected(row) + temperature * np.array([bias.get(name, 0) for name in row["names"]])
         with np.errstate(over="ignore"):  # ster's later fits are unbounded
             chances, best = softmax((scores - scores.max()) / temperature).tolist(), int(scores.argmax())
         cells = {"extracted": row["options"][best], "pick": best, "top": chances[best], "probabilities": chances}

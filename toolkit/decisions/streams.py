@@ -5,13 +5,18 @@ import warnings
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from toolkit.backends import Backend
 from toolkit.backends.base import FINDINGS
 from toolkit.backends.local import LocalBackend
 from toolkit.core.cache import forget, through_cache
 from toolkit.core.records import Json, NextTokenRequest, Outcome, Outcomes, digest
+from toolkit.decisions.names import NamesRequest
+from toolkit.decisions.scoring import Scorer
 from toolkit.runs.runner import Streams
+
+Asked = NextTokenRequest | NamesRequest
 
 
 @dataclass
@@ -19,13 +24,13 @@ class Distinct:
     """Puts a request to the model only if it is not among the `outcomes`, which two of these may share."""
 
     model: Streams
-    outcomes: dict[NextTokenRequest, Outcome] = field(default_factory=dict)
+    outcomes: dict[Asked, Outcome] = field(default_factory=dict)
 
     def findings(self) -> Json:
         return self.model.findings()
 
-    def stream(self, requests: Sequence[NextTokenRequest]) -> Outcomes:
-        places: dict[NextTokenRequest, list[int]] = {}
+    def stream(self, requests: Sequence[Asked]) -> Outcomes:
+        places: dict[Asked, list[int]] = {}
         for index, request in enumerate(requests):
             if request in self.outcomes:
                 yield replace(self.outcomes[request], index=index)
@@ -43,8 +48,8 @@ class Timed:
     Those lie under keys of their own, so that no other run's answers pass for timed ones.
     """
 
-    def __init__(self, model: Backend) -> None:
-        self.model, self.seconds = model, 0.0
+    def __init__(self, model: Backend, front: Backend | Scorer) -> None:
+        self.model, self.seconds, self._front = model, 0.0, front
         self._folder, self._keys, self._answered = model.cache_folder, list[str](), 0
         if isinstance(model, LocalBackend):  # so that loading is not timed
             list(model.stream([NextTokenRequest("A", ("A",), chat=False)], cache=False))
@@ -52,14 +57,14 @@ class Timed:
     def findings(self) -> Json:
         return self.model.findings()
 
-    def stream(self, requests: Sequence[NextTokenRequest]) -> Outcomes:
+    def stream(self, requests: Sequence[Any]) -> Outcomes:
         about = {name: value for name, value in self.model.provenance().items() if name not in FINDINGS}
         run = self._folder and digest(about, "timed", requests)
         self._keys, earlier = [f"{run}/{index}" for index in range(len(requests))], list[float]()
         started = last = time.perf_counter()
 
         def compute(missing: list[int]) -> Outcomes:
-            return self.model.stream([requests[index] for index in missing], cache=False)
+            return self._front.stream([requests[index] for index in missing], cache=False)
 
         def write(outcome: Outcome) -> Json:
             return {"outcome": vars(outcome), "seconds": time.perf_counter() - last}

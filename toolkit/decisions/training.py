@@ -1,9 +1,10 @@
-"""LoRA on the letter loss, in torch. Knows token ids and modules, and nothing of questions or files."""
+"""LoRA on the loss of a readout, in torch. Knows token ids and modules, and nothing of questions or files."""
 
 import copy
 import inspect
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
 from toolkit.backends.adapter_files import MODULES
+from toolkit.backends.local.engine import Query
 from toolkit.backends.local.network import Network
 from toolkit.backends.local.tree import Ids, Tree
 from toolkit.core.errors import BackendError, InputError
@@ -34,11 +36,38 @@ SPELLINGS = {
 
 
 class Row(NamedTuple):
-    """One question in one order: its prompt, the tokens that spell each offered letter, and the right letter."""
+    """One question, in one order. `scores` turns the log-probabilities that its `queries` read into one an option."""
 
-    ids: Ids
-    letters: list[list[int]]
+    queries: Sequence[Query]
+    scores: Callable[[list[Tensor]], Tensor]
     right: int
+
+    @property
+    def length(self) -> int:
+        return max(len(query.ids) for query in self.queries)
+
+
+def letters_row(prompt: Ids, letters: Sequence[Sequence[int]], right: int) -> Row:
+    """`letters` are the tokens that spell each one offered."""
+    targets, sizes = np.concatenate(letters), [len(tokens) for tokens in letters]
+    query = Query(0, prompt, np.full(len(targets), len(prompt) - 1), targets)
+    return Row([query], lambda read: torch.stack([own.logsumexp(0) for own in read[0].split(sizes)]), right)
+
+
+def name_query(ids: Sequence[int], scored: int) -> Query:
+    """Reads the last tokens of a text."""
+    whole = np.array(ids, np.int32)
+    return Query(0, whole[:-1], np.arange(len(ids) - scored - 1, len(ids) - 1), whole[-scored:])
+
+
+def names_row(given: Sequence[Query], blank: Sequence[Query], spreads: Sequence[float]) -> Row:
+    """A query for each name after the text, and one after the blank. The first name is the right one."""
+
+    def scores(read: list[Tensor]) -> Tensor:
+        after_text, after_blank = torch.stack([own.sum() for own in read]).chunk(2)
+        return (after_text - after_blank) / after_text.new_tensor(spreads)
+
+    return Row([*given, *blank], scores, 0)
 
 
 class Trainer:
@@ -90,9 +119,16 @@ class Trainer:
         return total
 
     def losses(self, rows: Sequence[Row]) -> Tensor:
-        """-ln p(right letter) among the offered ones, in one pass that runs each shared prefix once."""
-        tree = Tree([row.ids for row in rows])
-        ends = self._tensor(np.concatenate(tree.nodes_at([np.array([len(row.ids) - 1]) for row in rows])))
+        """-ln p(right option) among the offered ones, in one pass that runs each shared prefix once, if it can."""
+        queries = [query for row in rows for query in row.queries]
+        packs = max(row.length for row in rows) <= self._packable
+        read = iter(self._read(queries) if packs else [self._read([query])[0] for query in queries])
+        return -torch.stack([row.scores([*islice(read, len(row.queries))]).log_softmax(0)[row.right] for row in rows])
+
+    def _read(self, queries: Sequence[Query]) -> Sequence[Tensor]:
+        tree = Tree([query.ids for query in queries])
+        wanted, places = np.unique(np.concatenate(tree.nodes_at([q.positions for q in queries])), return_inverse=True)
+        ends, targets = self._tensor(wanted), self._tensor(np.concatenate([query.targets for query in queries]))
         inputs: dict[str, Tensor] = {"logits_to_keep": ends} if self._trims else {}
         if len(tree.branches) > 1:
             nodes = np.arange(len(tree))
@@ -100,11 +136,8 @@ class Trainer:
             inputs["attention_mask"] = hidden.to(self._dtype) * torch.finfo(self._dtype).min
             inputs["position_ids"] = self._tensor(tree.depths)[None]
         logits = self._network(input_ids=self._tensor(tree.tokens)[None], use_cache=False, **inputs).logits[0]
-        scores = (
-            torch.stack([own[tokens].float().logsumexp(0) for tokens in row.letters]).log_softmax(0)[row.right]
-            for row, own in zip(rows, logits if self._trims else logits[ends], strict=True)
-        )
-        return -torch.stack(list(scores))
+        logprobs = (logits if self._trims else logits[ends]).float().log_softmax(-1)
+        return logprobs[self._tensor(places), targets].split([len(query.targets) for query in queries])
 
     def state(self) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         """Copies of the adapter's tensors and of the optimizer's."""
@@ -127,7 +160,7 @@ class Trainer:
         self._optimizer.load_state_dict(state)
 
     def _passes(self, rows: Sequence[Row]) -> list[Sequence[Row]]:
-        tree = Tree([row.ids for row in rows])
+        tree = Tree([query.ids for row in rows for query in row.queries])
         if len(rows) == 1 or (tree.height <= self._packable and len(tree) <= max(PASS, 1.5 * tree.height)):
             return [rows]
         return self._passes(rows[: len(rows) // 2]) + self._passes(rows[len(rows) // 2 :])

@@ -4,7 +4,6 @@ import math
 import random
 import re
 import time
-import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from numbers import Real
@@ -18,11 +17,11 @@ from toolkit.backends.local import LocalBackend
 from toolkit.core.checks import whole_number
 from toolkit.core.errors import InputError
 from toolkit.core.files import PathLike
-from toolkit.core.records import LETTERS, Json, digest
+from toolkit.core.records import Json, digest
 from toolkit.core.stopping import Stopped, check_stop
 from toolkit.decisions import checkpoints
-from toolkit.decisions.examples import Examples, ExampleSource, load_examples
-from toolkit.decisions.identity import describe
+from toolkit.decisions.asking import Reader, solver_for
+from toolkit.decisions.examples import ExampleSource, load_examples
 from toolkit.decisions.tuning_run import Tuning
 from toolkit.runs.progress import progress_bar
 from toolkit.runs.provenance import as_saved, environment
@@ -85,8 +84,10 @@ def tune(
     checkpoint_every: int | None = None,
     resume: bool | PathLike = False,
     progress: bool | None = True,
+    readout: str = "letters",
+    shots: "ExampleSource | None" = None,
 ) -> Tuning:
-    """Train a LoRA adapter to give the right letter.
+    """Train a LoRA adapter to give the right letter, or the right name.
 
     Args:
         model: A local model. It is left as it is: load the result with `adapter=output`.
@@ -103,6 +104,7 @@ def tune(
         checkpoint_every: Steps between the checkpoints that are kept.
         resume: True continues from this run's last checkpoint, if any; a path, from that checkpoint or adapter.
         progress: Whether to show a bar.
+        readout, shots: As in `benchmark`. Read the adapter as it was tuned.
 
     Returns:
         The run, with a row for each step and the adapter's `path`.
@@ -114,11 +116,16 @@ def tune(
     settings = Settings(rank, alpha, _targets(targets), _layers(layers), *sizes)
     every = checkpoint_every is not None and whole_number("checkpoint_every", checkpoint_every, 1)
     loaded, store = load_examples(examples), checkpoints.Store(output)
-    model = as_backend(model)
+    solver = solver_for(readout, shots, settings.permutations)
+    solver.check(loaded)
+    model, settings.permutations = as_backend(model), solver.permutations
     if not isinstance(model, LocalBackend):
         raise InputError(f"tuning needs the weights, so {model.name} must be a local model, on transformers")
-    about = describe(model, settings.permutations)
-    groups, skipped = _rows(model, loaded, settings)
+    about = Reader.of(model, solver).about
+
+    from toolkit.decisions.training_rows import training_rows
+
+    groups, skipped = training_rows(model, solver, loaded, settings.max_sequence, settings.seed)
     data = loaded.provenance()
     key = digest(about, asdict(settings), data["sha256"])
     start = store.find(resume, key, about["model"], model)
@@ -164,12 +171,13 @@ def tune(
             "checkpoints": list(saved),
             "chat_template": about["chat_template"],
             "precision": about["precision"],
+            **solver.describe(),
         }
         identity = {"model": about["model"], "model_revision": about["revision"], **shape}
         width = own.config.get_text_config().hidden_size
-        ours = {"weights": about["marks"]["weights"], "transposed": trainer.transposed}
-        seen = sorted({*loaded.hashes(), *(start.seen if start else [])})
-        head = {"schema_version": SCHEMA_VERSION, "product": "evalbook", "kind": "adapter"}
+        ours = {"weights": about["marks"]["weights"], "transposed": trainer.transposed, **solver.describe()}
+        seen = sorted({*loaded.hashes(), *solver.hashes(), *(start.seen if start else [])})
+        head = {"schema_version": SCHEMA_VERSION if "readout" in about else 1, "product": "evalbook", "kind": "adapter"}
         return head | identity | {"hidden_size": width, "train": report} | ours | {"seen": seen}
 
     def result(path: str, **more: object) -> Tuning:
@@ -203,32 +211,6 @@ def tune(
         path = store.checkpoint(*done[1], sidecar(), key, log)
         raise Stopped(result(path, partial={"done": len(log), "planned": len(plan)})) from None
     return result(store.finish(done[1][0], sidecar(), trainer.slots))
-
-
-def _rows(model: LocalBackend, examples: Examples, settings: Settings) -> tuple[list[list["Row"]], int]:
-    """Each example's rows, and how many were too long. None is cut."""
-    from toolkit.decisions.training import Row
-
-    most = max(len(example.questions[key].names) for example in examples for key in example.labels)
-    letters = [model.codec.spellings(letter) for letter in LETTERS[:most]]
-    groups = [
-        [
-            Row(model.codec.prompt(prompt, True), letters[:size], (label - shift) % size)
-            for key, label in example.labels.items()
-            for size in [len(example.questions[key].names)]
-            for shift, prompt in enumerate(example.questions[key].prompts(example.state, settings.permutations))
-        ]
-        for example in examples
-    ]
-    limit = min(settings.max_sequence, model.context_limit or settings.max_sequence)
-    lengths = [len(row.ids) for group in groups for row in group]
-    if (skipped := sum(length > limit for length in lengths)) == len(lengths):
-        raise InputError(
-            f"every training row is too long: the shortest has {min(lengths)} tokens, the limit is {limit}"
-        )
-    if skipped:
-        warnings.warn(f"{skipped} of {len(lengths)} rows are longer than {limit} tokens, and are skipped", stacklevel=3)
-    return [[row for row in group if len(row.ids) <= limit] for group in groups], skipped
 
 
 def _plan(groups: list[list["Row"]], settings: Settings) -> list[tuple[int, list[list["Row"]]]]:

@@ -79,11 +79,14 @@ class Tuning(Documented):
 
     def _methods(self) -> list[str]:
         settings, report = self.provenance["settings"], self.provenance["report"]
+        named, shots = report.get("readout") == "names", report.get("shots")
         return [
             f"We tuned {model_words(self.provenance['model'])} with LoRA (rank {settings['rank']}, alpha "
             f"{settings['alpha']:g}) on the {listed(report['targets'])} projections of "
             f"{counted(len(report['layers']), 'layer')}, on {counted(report['examples'], 'example')}, to minimise the "
-            "negative log-probability of the right option's letter.",
+            f"negative log-probability of the right option's {'name' if named else 'letter'}.",
+            "Names were scored as in reading, and each against at most 25 others." * named,
+            f"Each prompt began with {counted(shots['count'], 'labelled example')}." if shots else "",
             f"Training took {counted(settings['epochs'], 'epoch')} of AdamW at a learning rate of "
             f"{settings['learning_rate']:g}, with {settings['batch_size'] * settings['accumulation']} rows a step and "
             f"seed {settings['seed']}.",

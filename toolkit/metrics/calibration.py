@@ -14,6 +14,10 @@ from toolkit.core.checks import whole_number
 from toolkit.core.errors import InputError
 
 LIMIT = 5.0  # on |ln T|
+# The prior on ln T is flat over FREE, and falls as a normal curve to each side: fast below, since a mistake that was
+# not seen can cost a sharpened model any number of nats, and a softened one few.
+FREE, SPREAD = (0.0, math.log(2)), (0.25, 0.5)
+BIAS_SPREADS = (0.0, 0.125, 0.25, 0.5, 1.0, 2.0)  # standard deviations of a bias, among which the data choose
 MOST_BINS = 1_000_000
 DRAWS = 2000
 
@@ -68,14 +72,17 @@ def ece_floor(confidence: ArrayLike, correct: ArrayLike, bins: int = 10) -> Nois
 
 
 def fit_temperature(logits: Iterable[ArrayLike], labels: ArrayLike) -> float:
-    """The T at which softmax(logits / T) gives the labels the lowest negative log-likelihood.
+    """The T at which softmax(logits / T) gives the labels the lowest negative log-likelihood, held near 1 by a prior.
+
+    From 1 to 2 it is the plain maximum-likelihood fit. Outside, it moves only as far as the examples give reason to, so
+    a few that happen to be all right do not make the model certain.
 
     Args:
         logits: A row for each question. Rows may differ in length.
         labels: The index of each row's right option.
 
     Returns:
-        The temperature. Where none between e^-5 and e^5 is best, it gives that limit and warns.
+        The temperature. It warns where the examples alone give no best one between e^-5 and e^5.
 
     Example:
         >>> tk.metrics.fit_temperature([[2, 0], [2, 0], [0, 2]], [0, 1, 1])
@@ -88,22 +95,30 @@ def fit_temperature(logits: Iterable[ArrayLike], labels: ArrayLike) -> float:
     if not finite.any():
         return 1.0  # every option is tied, so no temperature changes anything
 
-    # The loss is convex in 1/T, and this is its slope. The sign survives where the loss is flat in floating point.
     def slope(log_t: float) -> float:
+        """Of the loss, which is convex in 1/T, by 1/T. The sign survives where the loss is flat in floating point."""
         return float((softmax(gaps / math.exp(log_t), axis=1) * finite).sum())
 
-    if slope(-LIMIT) <= 0:
-        log_t, cause = -LIMIT, "the labels nearly always agree with the model"
-    elif slope(LIMIT) >= 0:
-        log_t, cause = LIMIT, "the model's scores say nothing for the labels"
-    else:
-        return math.exp(brentq(slope, -LIMIT, LIMIT, xtol=1e-12))
-    warnings.warn(
-        f"the temperature fit hit its limit, T = {math.exp(log_t):.3g}: {cause}, so these examples give no best "
-        "temperature; fit on more of them",
-        stacklevel=2,
-    )
+    def held(log_t: float) -> float:
+        return slope(log_t) - math.exp(log_t) * _prior(np.array(log_t))[1]
+
+    ends = held(-LIMIT), held(LIMIT)
+    log_t = LIMIT if ends[1] >= 0 else -LIMIT if ends[0] <= 0 else brentq(held, -LIMIT, LIMIT, xtol=1e-12)
+    if (agree := slope(-LIMIT) <= 0) or slope(LIMIT) >= 0:
+        cause = "the labels nearly always agree with the model" if agree else "the scores say nothing for the labels"
+        warnings.warn(
+            f"these examples give no best temperature, since {cause}; the fit hit its limit, which the prior sets at "
+            f"T = {math.exp(log_t):.3g}. Fit on more of them",
+            stacklevel=2,
+        )
     return math.exp(log_t)
+
+
+def _prior(log_t: Floats) -> tuple[float, Floats]:
+    """What it adds to the summed loss, and the slopes of that."""
+    beyond = log_t - np.clip(log_t, *FREE)
+    slopes = beyond / np.where(beyond < 0, *SPREAD) ** 2
+    return float((beyond * slopes).sum() / 2), slopes
 
 
 def fit_bias(
@@ -111,8 +126,8 @@ def fit_bias(
 ) -> tuple[Floats, Floats]:
     """A temperature for each group of rows and a bias for each option, for softmax(logits / T + bias).
 
-    `options` numbers each row's options, and `groups` each row's group, from 0. A bias has a normal prior with a
-    standard deviation of 2, which keeps it finite for an option that is never, or always, the label.
+    `options` numbers each row's options, and `groups` each row's group, from 0. The biases have a normal prior, whose
+    spread is the one that makes the labels likeliest (by Laplace's approximation): none, where they show no bias.
     """
     from scipy.optimize import minimize
 
@@ -123,17 +138,25 @@ def fit_bias(
         row[: len(numbers)] = numbers
     count, size = group.max() + 1, slots.max() + 1
 
-    def loss(values: Floats) -> tuple[float, Floats]:
-        bias = values[count:]
-        logs = log_softmax(np.where(offered, scores * values[group, None] + bias[slots], -np.inf), axis=1)
-        excess = np.exp(logs)
+    def loss(values: Floats, spread: float) -> tuple[float, Floats]:
+        """`values` are each ln T, and then each bias in units of the spread."""
+        scaled, units = scores * np.exp(-values[group, None]), values[count:]
+        logs = log_softmax(np.where(offered, scaled + spread * units[slots], -np.inf), axis=1)
+        excess, (held, pull) = np.exp(logs), _prior(values[:count])
         excess[rows, right] -= 1
-        slopes = np.bincount(group, (excess * scores).sum(1)), np.bincount(slots.ravel(), excess.ravel()) + bias / 4
-        return -logs[rows, right].sum() + bias @ bias / 8, np.concatenate(slopes)
+        by_group, by_option = np.bincount(group, (excess * scaled).sum(1)), np.bincount(slots.ravel(), excess.ravel())
+        slopes = np.concatenate([pull - by_group, spread * by_option + units])
+        return held - logs[rows, right].sum() + units @ units / 2, slopes
 
-    bounds = [(math.exp(-LIMIT), math.exp(LIMIT))] * count + [(None, None)] * size
-    best = minimize(loss, np.repeat([1.0, 0.0], [count, size]), jac=True, bounds=bounds, tol=1e-12).x
-    return 1 / best[:count], best[count:]
+    def fitted(spread: float) -> tuple[float, Floats, Floats]:
+        bounds = [(-LIMIT, LIMIT)] * count + [(None, None)] * size
+        best = minimize(loss, np.zeros(count + size), (spread,), jac=True, bounds=bounds, tol=1e-12)
+        temperatures, bias = np.exp(best.x[:count]), spread * best.x[count:]
+        chances = softmax(np.where(offered, scores / temperatures[group, None] + bias[slots], -np.inf), axis=1)
+        curvature = np.bincount(slots.ravel(), (chances * (1 - chances)).ravel())
+        return best.fun + np.log1p(spread**2 * curvature).sum() / 2, temperatures, bias
+
+    return min(map(fitted, BIAS_SPREADS), key=lambda fit: fit[0])[1:]
 
 
 def _outcomes(confidence: ArrayLike, correct: ArrayLike) -> tuple[Floats, Floats]:

@@ -1,5 +1,6 @@
 """The form of the decisions notebook, its table of mistakes, and the box that tries a new text."""
 
+import re
 import warnings
 from collections import Counter
 from collections.abc import Mapping
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, cast
 
 import ipywidgets as w
 import pandas as pd
+from IPython.display import display
 
 from toolkit.backends import Backend, backend
 from toolkit.core.errors import EvalbookError, InputError
@@ -16,7 +18,7 @@ from toolkit.runs.wording import counted
 from toolkit.widgets.browser import Browser, browse
 from toolkit.widgets.fields import Field, Section
 from toolkit.widgets.form import Form
-from toolkit.widgets.markup import MUTED, block, problem, prose, table
+from toolkit.widgets.markup import MUTED, View, block, problem, prose, table
 from toolkit.widgets.parsing import existing, mapping, number, phrases
 from toolkit.widgets.preview import checked_backend, first_prompt
 from toolkit.widgets.results import mark, slug
@@ -33,6 +35,8 @@ __all__ = ["decisions_form", "mistakes", "try_state"]
 
 HELD_OUT = [0.25, 0.25]
 SPLIT = f"tuning_set, calibration_set, test_set = tk.decisions.split(examples, {HELD_OUT})"
+SHOTS = 2  # for each label, in the run with shots where the form asks for none
+LISTED = 8  # options whose probabilities are shown
 TYPES = {"as the labels show": None, "choice": "choice", "score": "score", "yes or no": "noul"}
 
 
@@ -47,6 +51,8 @@ def decisions_form(
     ece_bins: int = 10,
     error_rate: float | None = None,
     tune: bool = False,
+    readout: str = "letters",
+    shots_per_label: int = 0,
 ) -> Form:
     """The decisions notebook's form. Each argument is a field's first value.
 
@@ -54,7 +60,8 @@ def decisions_form(
         parameters: The first values of any fields, by name. A notebook passes `globals()`.
         model, server, adapter: As in `tk.backend`.
         examples: ster's JSON, a table or "demo".
-        permutations, ece_bins, error_rate: As in `tk.decisions.calibrate`.
+        permutations, ece_bins, error_rate, readout: As in `tk.decisions.calibrate`.
+        shots_per_label: How many examples of each label to put in the prompt.
         tune: Whether to train an adapter too.
 
     Returns:
@@ -84,13 +91,18 @@ def decisions_form(
         *folded("How to read a table", layout),
     ]
     reading = [
-        Field("permutations", "Option orders", 0, parse=number(int, 0), required=True, hint="0 is every cyclic order"),
+        Field("readout", "Read the options by", "letters", options=["names", "letters"]),
+        Field("shots_per_label", "Shots a label", 0, parse=number(int, 0), required=True),
+        Field(
+            "permutations", "Orders of letters", 0, parse=number(int, 0), required=True, hint="0 is every cyclic order"
+        ),
         Field("ece_bins", "Bins", 10, parse=number(int, 1, 1000), required=True),
     ]
     fit = [
         Field("error_rate", "Error rate", parse=_share, hint="for a threshold and sets; blank for none"),
         Field("per_type", "A temperature for each question type", False),
         Field("bias", "A bias for each option", False),
+        Field("unlabelled", "Unlabelled texts", parse=existing, hint="a file; more texts to correct the prior over"),
     ]
     steps = [
         Field("epochs", "Epochs", parse=WHOLE, hint="3"),
@@ -114,13 +126,49 @@ def decisions_form(
 class DecisionsForm(Form):
     """The tuning switch is no argument of `tune`, and the settings of reading also bear on the calls after it."""
 
+    _cannot_score: Json | None = None  # the model's arguments, where a preview has found that it has only letters
+
     @property
     def tune(self) -> bool:
         return self.controls["tuning", "on"].value
 
     @property
     def code(self) -> str:
-        return super().code if self.tune else super().code.rpartition("\n")[0]
+        code = super().code if self.tune else super().code.rpartition("\n")[0]
+        if not (count := self._shots_per_label):
+            return code
+        code = code.replace(SPLIT, f"{SPLIT}\nshots = tk.decisions.load_examples(tuning_set, per_label={count})")
+        return re.sub(r"(?<=\(model, )(test|calibration)_set", r"\g<0>, shots=shots", code)
+
+    def shots(self, tuning_set: "Examples") -> "Examples | None":
+        """As many of each label as the form asks for."""
+        from toolkit.decisions import load_examples
+
+        return load_examples(tuning_set, per_label=count) if (count := self._shots_per_label) else None
+
+    async def readings(
+        self, model: Backend, tuning_set: "Examples", test_set: "Examples", done: "Benchmark"
+    ) -> dict[str, "Benchmark"]:
+        """Benchmarks by letters, by names, and by names with shots. One that cannot be had is left out, with why."""
+        from toolkit.decisions import benchmark, load_examples
+
+        shots = load_examples(tuning_set, per_label=self._shots_per_label or SHOTS)
+        ways = [("letters", None), ("names", None), ("names", shots)]
+        own = self["reading"]["readout"], shots if self._shots_per_label else None
+        runs = {}
+        for readout, shown in ways + [own] * (own not in ways):
+            name = readout + (f", {counted(len(shown), 'shot')}" if shown else "")
+            settings = self["reading"] | {"readout": readout, "shots": shown, "control": False}
+            try:
+                asked = (readout, shown) == own
+                runs[name] = done if asked else await self.results.once(benchmark, model, test_set, **settings)
+            except InputError as error:
+                display(View(prose(f"Left out: {name}. {str(error).splitlines()[0]}", MUTED)))
+        return runs
+
+    @property
+    def _shots_per_label(self) -> int:
+        return super()._read("reading")["shots_per_label"]
 
     async def tuning(self, examples: "Examples") -> "Tuning | None":
         """With Tune ticked, train an adapter in a folder that is named for the model, the examples and the settings."""
@@ -146,15 +194,21 @@ class DecisionsForm(Form):
 
     def _read(self, section: str) -> Json:
         arguments = super()._read(section)
+        if section == "reading":
+            del arguments["shots_per_label"]
+            if self._cannot_score and self._cannot_score == super()._read("model"):
+                arguments["readout"] = "letters"
         if section == "fit":
             return self["reading"] | arguments
         if section == "tuning":
             del arguments["on"]
-            return {"permutations": self["reading"]["permutations"], **arguments}
+            named = {"readout": "names"} if self["reading"]["readout"] == "names" else {}
+            return {"permutations": self["reading"]["permutations"], **named, **arguments}
         return arguments
 
     def _preview(self) -> str:
         from toolkit.decisions import calibrate, load_examples, split
+        from toolkit.decisions.questions import show
 
         if self.tune and "server" in self["model"]:
             raise InputError("tuning needs the weights, which a server does not give; untick Tune, or clear Server")
@@ -166,17 +220,27 @@ class DecisionsForm(Form):
         for example in examples:
             for key, label in example.labels.items():
                 labels.setdefault(key, Counter())[example.questions[key].titles[label]] += 1
-        rows = ([key, ", ".join(f"{name} ({n})" for name, n in own.most_common())] for key, own in labels.items())
+        rows = ([key, _some([f"{name} ({n})" for name, n in own.most_common()], 26)] for key, own in labels.items())
+        model, asked = checked_backend(self["model"]), super()._read("reading")["readout"]
+        self._cannot_score = None if "score" in model.verbs else super()._read("model")
+        self._refresh()
+        instead = f"{model.name} cannot score names, so its options are read by letters."
         sizes = "{} for tuning, {} for calibration and {} for testing".format(*map(len, parts))
         columns = "".join(f" The {role} is from the column {name}." for role, name in examples.columns.items())
         return (
             prose(f"{counted(len(examples), 'example')}: {sizes}.{columns}")
             + table(["question", "labels"], [*rows][:10])
+            + prose(instead) * (self["reading"]["readout"] != asked)
             + first_prompt(
-                checked_backend(self["model"]),
-                lambda one: calibrate(one, parts[2], **self["reading"], progress=False),
+                model,
+                lambda one: calibrate(one, parts[2], shots=self.shots(parts[0]), **self["reading"], progress=False),
+                holding=show(parts[2][0].state),
             )
         )
+
+
+def _some(texts: list[str], most: int) -> str:
+    return ", ".join(texts[:most]) + f", and {len(texts) - most} more" * (len(texts) > most)
 
 
 def _source(text: str) -> str:
@@ -200,10 +264,10 @@ def mistakes(run: "Benchmark | Calibration", count: int = 10) -> Browser:
 
 
 class Trial(w.VBox):
-    def __init__(self, model: Backend | str, example: "Example", scaling: "Scaling") -> None:
+    def __init__(self, model: Backend | str, example: "Example", scaling: "Scaling", reading: Json) -> None:
         from toolkit.decisions.questions import show
 
-        self._model, self._example, self._scaling = model, example, scaling
+        self._model, self._example, self._scaling, self._reading = model, example, scaling, reading
         self.state = w.Textarea(show(example.state), rows=3, layout=w.Layout(width="auto", max_width="50em"))
         self.button, self.answer = w.Button(description="Decide", icon="play"), w.HTML()
         self.button.on_click(self._decide)
@@ -218,8 +282,7 @@ class Trial(w.VBox):
         try:
             with warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always", UserWarning)
-                orders = self._scaling.permutations or 0
-                found = cast(Json, decide(self._model, request, calibration=self._scaling, permutations=orders))
+                found = cast(Json, decide(self._model, request, calibration=self._scaling, **self._reading))
             rows = [_row(self._example.questions[key], answer) for key, answer in found["answers"].items()]
             notices = [*(one.message for one in caught if one.category is UserWarning), *found.get("notes", [])]
             self.answer.value = _table(pd.DataFrame(rows)) + "".join(block(notice, MUTED) for notice in notices)
@@ -230,7 +293,12 @@ class Trial(w.VBox):
 
 
 def try_state(
-    model: Backend | str, examples: "ExampleSource", *, calibration: "Calibration | PathLike | Json | None" = None
+    model: Backend | str,
+    examples: "ExampleSource",
+    *,
+    calibration: "Calibration | PathLike | Json | None" = None,
+    readout: str | None = None,
+    shots: "ExampleSource | None" = None,
 ) -> Trial:
     """A text box that puts the first example's questions to a text of your own.
 
@@ -238,6 +306,7 @@ def try_state(
         model: A backend, or a model's name.
         examples: Anything that `load_examples` takes.
         calibration: A result of `calibrate`, its document or its file.
+        readout, shots: As in `tk.decisions.decide`. By default the readout is the calibration's.
 
     Returns:
         The widget.
@@ -248,19 +317,22 @@ def try_state(
     from toolkit.decisions import load_examples
     from toolkit.decisions.scaling import Scaling
 
-    return Trial(model, load_examples(examples)[0], Scaling.read(calibration))
+    scaling = Scaling.read(calibration)
+    reading = {"permutations": scaling.permutations or 0, "readout": readout or scaling.readout, "shots": shots}
+    return Trial(model, load_examples(examples)[0], scaling, reading)
 
 
 def _row(question: "Question", answer: Json) -> dict[str, str]:
     chances = [answer["noul"], 1 - answer["noul"]] if "noul" in answer else list(answer["probabilities"].values())
+    shown = sorted(zip(question.titles, chances, strict=True), key=lambda pair: -pair[1] * (len(chances) > LISTED))
     row = {
         "question": str(question.instructions),
         "answer": question.titles[chances.index(max(chances))],
-        "probabilities": ", ".join(f"{title} {p:.0%}" for title, p in zip(question.titles, chances, strict=True)),
+        "probabilities": _some([f"{title} {p:.0%}" for title, p in shown], LISTED),
     }
     if "set" in answer:
-        held = (question.titles[question.index(label)] for label in answer["set"])
-        row |= {"act on it": "yes" if answer["accept"] else "no", "conformal set": ", ".join(held)}
+        held = [question.titles[question.index(label)] for label in answer["set"]]
+        row |= {"act on it": "yes" if answer["accept"] else "no", "conformal set": _some(held, 26)}
     return row
 
 
