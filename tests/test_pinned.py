@@ -12,10 +12,16 @@ import pytest
 import toolkit as tk
 from tests.mock_server import MockServer, chat
 from tests.pinned import FIXTURES, TUNING, WORKFLOWS, Lab, labelled, lay_out, mark, pin
+from toolkit.metrics import calibration
 from toolkit.tasks.registry import NAMED
 
 PINS = json.loads((FIXTURES / "pinned-1.json").read_text())
 ROW_NAMES = ("metric", "model", "dataset", "run", "stage", "by", "length", "depth", "outcome")  # of a summary
+CORRECTED = {  # the release's control lent one text many times, and counted each; its fit had no best T for these nouls
+    "calibrate": (".document.control.",),
+    "timed benchmark": (".summary[5].ci_high", ".document.estimates.control_accuracy.ci_high"),
+    "calibrate with biases": (".document.evalbook.temperatures.noul",),
+}
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +32,12 @@ def folder(tmp_path_factory):
 
 @pytest.fixture
 def lab(folder, tmp_path, monkeypatch):
-    """IFEval's cap has been corrected since; a test of its own shows that its old replies still serve."""
+    """IFEval's cap has been corrected since; a test of its own shows that its old replies still serve.
+
+    A calibration has gained priors since. Without them it must be the release's.
+    """
+    monkeypatch.setattr(calibration, "FREE", (-calibration.LIMIT, calibration.LIMIT))
+    monkeypatch.setattr(calibration, "BIAS_SPREADS", (2.0,))
     monkeypatch.setitem(NAMED, "ifeval", replace(NAMED["ifeval"], max_new_tokens=512))
     monkeypatch.chdir(folder)
     return Lab(tmp_path)
@@ -48,6 +59,12 @@ def differences(old, new, tolerance=1e-6, place=""):
             yield from differences(*pair, tolerance, f"{place}[{index}]")
     elif new != (pytest.approx(old, rel=tolerance, abs=tolerance / 100) if isinstance(old, float) else old):
         yield f"{place} was {old!r}, and is {new!r}"
+
+
+def uncorrected(name, numbers, tolerance=1e-6):
+    tolerance = 1e-4 if name == "calibrate with biases" else tolerance  # its optimiser now works on ln T
+    found = differences(PINS[name]["numbers"], numbers, tolerance)
+    return [line for line in found if not line.startswith(CORRECTED.get(name, ()))]
 
 
 def named_alike(old, new):
@@ -73,14 +90,14 @@ def test_a_workflow_gives_the_releases_requests_keys_and_numbers(name, lab):
     assert len(lab.requests) <= len(pinned["requests"])
     if pinned["keys"]:
         assert {key[:8] + key[64:] for key in lab.entries()} >= set(pinned["keys"])
-    assert list(differences(pinned["numbers"], numbers, 1e-3 if lab.passes else 1e-6)) == []
+    assert uncorrected(name, numbers, 1e-3 if lab.passes else 1e-6) == []
 
 
 @pytest.mark.parametrize("name", [name for name in WORKFLOWS if PINS[name]["keys"]])
 def test_the_releases_cache_answers_all_but_failed_and_timed_requests(name, lab):
     with closing(sqlite3.connect(lab.cache / "results.sqlite")) as store:
         store.executescript((FIXTURES / "pinned-cache-1.sql").read_text())
-    assert list(differences(PINS[name]["numbers"], lab.run(name))) == []
+    assert uncorrected(name, lab.run(name)) == []
     allowed = PINS[name]["asked again"] if name.startswith(("failed", "timed")) else []
     assert (sorted(map(mark, lab.requests)), lab.passes) == (allowed, 0)
 

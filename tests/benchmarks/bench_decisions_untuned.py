@@ -29,7 +29,7 @@ def boolq():
     from toolkit.decisions import load_examples, split
 
     path = real_data("boolq/dev_first1000.jsonl")
-    return split(load_examples(path, text="passage", instructions_column="question", count=100), 0.8)
+    return split(load_examples(path, text="passage", instructions_column="question", count=100), 0.8, seed=0)
 
 
 def four_intents():

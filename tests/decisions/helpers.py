@@ -3,6 +3,8 @@
 import math
 import re
 
+import pandas as pd
+
 import toolkit as tk
 from tests import tiny
 from tests.shared import ROOT
@@ -37,6 +39,35 @@ class Scripted(Backend):
                 yield Outcome(index, chances.status, error=chances.error)
             else:
                 yield Outcome(index, value=[p and math.log(p) for p in chances], prompt_tokens=10)
+
+
+class Keywords(Backend):
+    """It can only score. Each character of a name costs a nat, and each of its words that is in the text gains two.
+
+    A name's `leaning` is added after any text but the blank.
+    """
+
+    verbs = frozenset({"score"})
+
+    def __init__(self, leaning=None):
+        super().__init__("org/keywords", cache=False)
+        self.leaning = leaning or {}
+
+    def identity(self):
+        return {"id": self.name, "precision": "f32"}
+
+    def compute(self, requests):
+        for index, request in enumerate(requests):
+            text, name = request.context.rpartition("Text: ")[2].splitlines()[0].split(), request.continuation
+            gain = 2 * sum(word in text for word in name.split()) + self.leaning.get(name.strip(), 0) * (
+                text != ["N/A"]
+            )
+            yield Outcome(index, value=gain - len(name) - 10.0, prompt_tokens=10)
+
+
+def tickets(count, tag="ticket"):
+    labels = [["card", "cash", "loan"][n % 3] for n in range(count)]
+    return pd.DataFrame({"text": [f"{tag} {n} on {label}" for n, label in enumerate(labels)], "label": labels})
 
 
 def by_state(**settings):

@@ -12,8 +12,9 @@ from threading import Thread
 
 import pytest
 
+import toolkit as tk
 from tests import tiny
-from tests.decisions.helpers import FIXTURES, NOW, REQUEST, mixed
+from tests.decisions.helpers import FIXTURES, NOW, REQUEST, mixed, tickets
 from tests.mock_server import MockServer
 from tests.shared import ROOT
 from toolkit.cli import main
@@ -76,6 +77,27 @@ def test_from_a_split_to_a_tuned_and_calibrated_answer(run, monkeypatch):
         ("revision", None),
         ("chat_template", "off"),
     ]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_from_a_table_to_the_comparison_with_baselines_by_names(run, capsys):
+    tiny.saved("m")
+    for name in ("train", "fit", "test"):
+        tickets(6, name).rename(columns={"text": "body"}).to_csv(f"{name}.csv")
+    reading, table = "--model m --readout names --shots train.csv --shots-per-label 1", "--text-field body --ece-bins 5"
+    fit = run(f"calibrate {reading} {table} --examples fit.csv --unlabelled train.csv --output cal.json")[1]
+    assert (fit["readout"], fit["shots"], fit["prior_texts"]) == ("names", 3, 9)
+    scoring = f"decisions benchmark {table} --examples test.csv --output b.json --calibration cal.json"
+    assert run(f"{scoring} {reading} --keep-run names.json")[1]["metrics"]["temperature"] == fit["temperature"]
+    assert 'fitted with --readout "names", not "letters"' in run(f"{scoring} --model m")[2]
+    assert "--keep-run" in run("decisions compare b.json")[2]
+    assert main(shlex.split("decisions compare names.json --baselines train.csv --text-field body")) == 0
+    assert "| TF-IDF | 6 | 100.0%" in capsys.readouterr().out
+    Path("one.json").write_text(json.dumps(tk.decisions.load_examples(tickets(3))[0].document()))
+    tickets(6, "train").to_csv("train.csv")
+    assert run(f"decide {reading} --request one.json --calibration cal.json")[1]["shots"] == 3
+    tuned = run("tune decide --model m --readout names --examples train.csv --epochs 1 --output x")[1]
+    assert tuned["report"]["readout"] == "names"
 
 
 @pytest.mark.parametrize(

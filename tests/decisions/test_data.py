@@ -90,7 +90,7 @@ def test_labels_of_each_kind():
         ([1, 2], levels, "label_base="),
         (["a", "b"], {"type": "score"}, "options="),
         (["a", None, "b"], {}, "row 2: the label is missing"),
-        (list(range(27)), {}, "27 different labels"),
+        (list(range(10_001)), {}, "10001 different labels"),
         (["yes", "no"], {}, "instructions="),
     ]:
         with pytest.raises(InputError, match=words):

@@ -22,7 +22,7 @@ PAIRS = [("The lift", " is stuck")]
 REPORT = """examples questions rows trained_rows skipped_long epochs steps trainable_tensors trainable_parameters
 first_loss final_loss mean_final_epoch_loss rank alpha targets layers learning_rate accumulation batch permutations
 resumed_from checkpoints chat_template precision"""
-pytestmark = pytest.mark.filterwarnings("ignore:the temperature fit hit its limit")
+pytestmark = pytest.mark.filterwarnings("ignore:these examples give no best temperature")
 
 
 @pytest.fixture(scope="module")
@@ -188,7 +188,7 @@ def test_ster_s_adapter_adds_alpha_over_rank_times_b_a(folder, tmp_path):
     [
         ({"model": "org/other"}, "trained for model 'org/other'"),
         ({"product": "else"}, "product 'else'"),
-        ({"schema_version": 2}, "schema_version 2"),
+        ({"schema_version": 3}, "schema_version 3"),
         ({"kind": "reward"}, "kind 'reward'"),
         ({"hidden_size": 64}, "width 64"),
         ({"rank": 3}, "rank 3"),

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy.special import expit, softmax
+from scipy.special import expit, log_softmax, softmax
 from sklearn.calibration import calibration_curve
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
@@ -53,10 +53,62 @@ def test_the_worked_temperature():
 
 
 @pytest.mark.parametrize("scale", [0.001, 1, 1000])
-@pytest.mark.parametrize("label", [0, 1])
-def test_a_fit_with_no_optimum_stops_at_its_limit_and_warns(label, scale):
-    with pytest.warns(UserWarning, match="hit its limit"):
-        assert fit_temperature(NINETY * scale, [label] * 4) == pytest.approx(np.exp(5 if label else -5))
+@pytest.mark.parametrize("size", [4, 40])
+def test_labels_that_are_all_right_or_all_wrong_warn_and_move_the_temperature_their_way(size, scale):
+    with pytest.warns(UserWarning, match="no best temperature"):
+        right, wrong = (fit_temperature(np.log([[0.9, 0.1]] * size) * scale, [label] * size) for label in (0, 1))
+    assert 0.55 < right <= 1.002 and wrong > 2
+
+
+def simulated(random, size, *, options=4, spread=2.0):
+    """A calibrated model's logits, the true probabilities, and labels drawn from them."""
+    logits = spread * random.normal(size=(size, options))
+    chances = softmax(logits, axis=1)
+    return logits, chances, (chances.cumsum(1) < random.random((size, 1))).sum(1)
+
+
+def expected_loss(logits, chances):
+    return -(chances * log_softmax(logits, axis=1)).sum(1).mean()
+
+
+@pytest.mark.filterwarnings("ignore:these examples give no best temperature")
+@pytest.mark.parametrize("size", [10, 40, 100, 1000])
+def test_the_temperature_spares_a_calibrated_model_and_repairs_an_overconfident_one(random, size):
+    """The excess is the NLL on new questions less the lowest possible. `-s` prints the table of docs/decisions.md."""
+    test, chances, _ = simulated(random, 2000)
+    sure, sure_chances, _ = simulated(random, 2000, spread=25)  # right in 97% of cases
+    excess = {"calibrated": [], "overconfident": [], "all right": [], "all wrong": []}
+    for _ in range(min(100, 10_000 // size)):
+        logits, _, labels = simulated(random, size)
+        for name, factor in [("calibrated", 1), ("overconfident", 3)]:
+            temperature = fit_temperature(factor * logits, labels)
+            excess[name].append(expected_loss(factor * test / temperature, chances) - expected_loss(test, chances))
+        drawn = random.permutation(sure)[:size]
+        temperature = fit_temperature(drawn, drawn.argmax(1))
+        excess["all right"].append(expected_loss(sure / temperature, sure_chances) - expected_loss(sure, sure_chances))
+        temperature = fit_temperature(logits, logits.argmin(1))
+        excess["all wrong"].append(expected_loss(test / temperature, np.full_like(test, 0.25)) - np.log(4))
+    means = {name: round(float(np.mean(own)), 3) for name, own in excess.items()}
+    raw = [
+        expected_loss(3 * test, chances) - expected_loss(test, chances),
+        expected_loss(test, 0 * test + 0.25) - np.log(4),
+    ]
+    print(size, means, f"unscaled: overconfident {raw[0]:.3f}, all wrong {raw[1]:.3f}")
+    assert means["calibrated"] < 0.001 + 0.35 / size and means["overconfident"] < raw[0] * 3 / size
+    assert means["all right"] < (0.01 if size <= 100 else 0.05) and means["all wrong"] < raw[1] / 20
+
+
+@pytest.mark.parametrize("size", [20, 77, 400])
+def test_biases_on_77_labels_do_no_harm_and_mend_real_ones(random, size):
+    test, chances, _ = simulated(random, 1000, options=77)
+    excess = {0: [], 1.5: []}
+    for spread, own in [*excess.items()] * 3:
+        (logits, _, labels), off = simulated(random, size, options=77), spread * random.normal(size=77)
+        [temperature], bias = fit_bias(logits + off, labels, [range(77)] * size, [0] * size)
+        alone = expected_loss((test + off) / fit_temperature(logits + off, labels), chances)
+        own.append(expected_loss((test + off) / temperature + bias, chances) - alone)
+    print(size, {spread: round(float(np.mean(own)), 3) for spread, own in excess.items()})
+    assert np.mean(excess[0]) < 0.03 and np.mean(excess[1.5]) < (0.01 if size < 77 else -0.1)
 
 
 def test_tied_options_leave_the_temperature_alone():
@@ -65,7 +117,7 @@ def test_tied_options_leave_the_temperature_alone():
 
 def test_the_fit_on_rows_of_different_lengths_matches_statsmodels(random):
     logits = [3 * random.normal(size=size) for size in random.integers(2, 6, 120)]
-    labels = [random.choice(len(row), p=softmax(row / 2)) for row in logits]
+    labels = [random.choice(len(row), p=softmax(row / 1.4)) for row in logits]
     chosen = np.concatenate([np.eye(len(row))[label] for row, label in zip(logits, labels, strict=True)])
     groups = np.repeat(np.arange(120), [len(row) for row in logits])
     peer = ConditionalLogit(chosen, np.concatenate(logits)[:, None], groups=groups).fit(disp=False)
@@ -77,7 +129,7 @@ def test_the_bias_fit_matches_logistic_regression(random):
     labels = (random.random(4000) < expit(gap / 2 + 1)).astype(int)
     [temperature], bias = fit_bias(np.column_stack([0 * gap, gap]), labels, [[0, 1]] * 4000, [0] * 4000)
     peer = LogisticRegression(C=1e9).fit(gap[:, None], labels)
-    assert [1 / temperature, bias[1] - bias[0]] == pytest.approx([peer.coef_[0, 0], peer.intercept_[0]], abs=2e-3)
+    assert [1 / temperature, bias[1] - bias[0]] == pytest.approx([peer.coef_[0, 0], peer.intercept_[0]], abs=5e-3)
 
 
 @pytest.mark.parametrize(

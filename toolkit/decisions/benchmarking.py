@@ -138,7 +138,9 @@ class Benchmark(LabelledRun):
         """The summary's, by what a reader calls each. A metric that no row has a number for is left out."""
         rows, promise = self._answered, self.provenance["scaling"]["guarantee"]
         measured = [(metric, rows) for metric in [*metrics.main(self._bins), metrics.floor(self._bins)]]
-        measured.append((metrics.CONTROL, self.tables.get("control", rows[:0])))
+        control = self.tables.get("control", rows[:0])
+        lenders = control["state_hash"].factorize()[0]  # a state that is lent twice counts once
+        measured.append((metrics.CONTROL, control.assign(example=lenders)))
         measured += [(metric, rows) for metric in [metrics.majority(rows), *metrics.further(promise)]]
         return {metric.description: line for metric, own in measured if (line := metrics.line(metric, own))["n"]}
 

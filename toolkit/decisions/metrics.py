@@ -61,8 +61,7 @@ def _soft_kl(row: Row) -> float | None:
 
 ACCURACY = mean("accuracy", "accuracy", rate=True)
 NLL = loss("nll", "NLL", field=_nll)
-# A state that is lent twice counts once.
-CONTROL = mean("control_accuracy", "accuracy, wrong state", rate=True, cluster="state_hash")
+CONTROL = mean("control_accuracy", "accuracy, wrong state", rate=True)
 OPTION_MASS = mean("option_mass", "probability on the options", field="option_mass")
 
 

@@ -55,7 +55,11 @@ def load_texts(source: TextSource, columns: Sequence[str] = ()) -> list[object]:
         states = [one.state if isinstance(one, Example) else plain(one) for one in listed]
     else:
         raise InputError(f"unlabelled is a list of texts, a table or a file, not {type(source).__name__}")
-    if not (found := {state_hash(state): state for state in states if not blank(state)}):
+    found: dict[str, object] = {}
+    for state in states:
+        if not blank(state):
+            found.setdefault(state_hash(state), state)
+    if not found:
         raise InputError(f"{where}: there is no text")
     return list(found.values())
 
