@@ -11,7 +11,7 @@ def banking77():
     from toolkit.decisions import load_examples
 
     return load_examples(real_data("banking77/train.csv"), count=77), load_examples(
-        real_data("banking77/test.csv"), count=250
+        real_data("banking77/test.csv"), count=200
     )
 
 

@@ -11,16 +11,13 @@ from toolkit.decisions.documents import Documented
 from toolkit.decisions.letters import missing_notes
 from toolkit.decisions.names import BLANK
 from toolkit.decisions.scaling import Scaling
-from toolkit.runs.result import KINDS
 from toolkit.runs.rows import answered
-from toolkit.runs.storage import Tables
 from toolkit.runs.wording import counted, exclusion_words, failure_notes, mass_notes, model_label, model_words
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-LATER = "-2"  # ends the kind of a run that is not read as ster reads, which the first release would take it for
 FEW = 20  # examples
 NOT_FOR_METHODS = ("partial", "too_long", "error", "fitted_on_these")  # notes that it words itself, or that only advise
 
@@ -33,18 +30,6 @@ def reading_words(about: Json) -> str:
 
 class LabelledRun(Documented):
     """A row for each labelled question. `top` is the probability of the model's answer, `extracted`."""
-
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
-        KINDS[cls.kind + LATER] = cls
-
-    def __init__(self, rows: pd.DataFrame, provenance: Json, tables: Tables | None = None) -> None:
-        super().__init__(rows, provenance, tables)
-        if "readout" in provenance["about"] or provenance["scaling"].get("prior"):
-            vars(self)["kind"] = self.kind + LATER
-
-    def listing(self) -> Json:
-        return super().listing() | {"kind": type(self).kind}
 
     @property
     def model(self) -> str:

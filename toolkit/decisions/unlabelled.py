@@ -26,7 +26,7 @@ TextSource: TypeAlias = "PathLike | Iterable[object] | DataFrame | None"
 
 
 def load_texts(source: TextSource, columns: Sequence[str] = ()) -> list[object]:
-    """The distinct states of a list, of examples, of a table, or of a .txt file that has one a line.
+    """The distinct states of a list, of examples, of a table, or of a .txt file that has one a line and no columns.
 
     A table's are in the `columns`, or else under a usual name, or in its only column. No label is read.
     """
@@ -37,7 +37,8 @@ def load_texts(source: TextSource, columns: Sequence[str] = ()) -> list[object]:
     if isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
         if (suffix := split_name(path)[1]) == ".txt":
-            content = decode(read_bytes(path), path).splitlines()
+            lines = [line for line in decode(read_bytes(path), path).splitlines() if line.strip()]
+            content = path if lines and all("\t" in line.strip() for line in lines) else lines
         elif suffix == ".json":
             try:
                 content = parse_json(decode(read_bytes(path), path), path)

@@ -154,7 +154,8 @@ def fit_bias(
         temperatures, bias = np.exp(best.x[:count]), spread * best.x[count:]
         chances = softmax(np.where(offered, scores / temperatures[group, None] + bias[slots], -np.inf), axis=1)
         curvature = np.bincount(slots.ravel(), (chances * (1 - chances)).ravel())
-        return best.fun + np.log1p(spread**2 * curvature).sum() / 2, temperatures, bias
+        evidence = best.fun + np.log1p(spread**2 * curvature).sum() / 2
+        return evidence + spread, temperatures, bias  # the spread has an exponential prior
 
     return min(map(fitted, BIAS_SPREADS), key=lambda fit: fit[0])[1:]
 

@@ -4,31 +4,27 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
-import ipywidgets as w
-import pandas as pd
 from IPython.display import display
 
 from toolkit.backends import Backend, backend
-from toolkit.core.errors import EvalbookError, InputError
-from toolkit.core.files import PathLike
+from toolkit.core.errors import InputError
 from toolkit.core.records import Json
 from toolkit.runs.wording import counted
 from toolkit.widgets.browser import Browser, browse
 from toolkit.widgets.fields import Field, Section
 from toolkit.widgets.form import Form
-from toolkit.widgets.markup import MUTED, View, block, problem, prose, table
+from toolkit.widgets.markup import MUTED, View, prose, table
 from toolkit.widgets.parsing import existing, mapping, number, phrases
 from toolkit.widgets.preview import checked_backend, first_prompt
 from toolkit.widgets.results import mark, slug
 from toolkit.widgets.sections import BASES, FILE_OPTIONS, PAPER, WHOLE, folded, model_section
+from toolkit.widgets.trial import some, try_state
 
 if TYPE_CHECKING:
     from toolkit.decisions import Benchmark, Calibration
-    from toolkit.decisions.examples import Examples, ExampleSource
-    from toolkit.decisions.questions import Example, Question
-    from toolkit.decisions.scaling import Scaling
+    from toolkit.decisions.examples import Examples
     from toolkit.decisions.tuning_run import Tuning
 
 __all__ = ["decisions_form", "mistakes", "try_state"]
@@ -36,7 +32,6 @@ __all__ = ["decisions_form", "mistakes", "try_state"]
 HELD_OUT = [0.25, 0.25]
 SPLIT = f"tuning_set, calibration_set, test_set = tk.decisions.split(examples, {HELD_OUT})"
 SHOTS = 2  # for each label, in the run with shots where the form asks for none
-LISTED = 8  # options whose probabilities are shown
 TYPES = {"as the labels show": None, "choice": "choice", "score": "score", "yes or no": "noul"}
 
 
@@ -220,7 +215,7 @@ class DecisionsForm(Form):
         for example in examples:
             for key, label in example.labels.items():
                 labels.setdefault(key, Counter())[example.questions[key].titles[label]] += 1
-        rows = ([key, _some([f"{name} ({n})" for name, n in own.most_common()], 26)] for key, own in labels.items())
+        rows = ([key, some([f"{name} ({n})" for name, n in own.most_common()], 26)] for key, own in labels.items())
         model, asked = checked_backend(self["model"]), super()._read("reading")["readout"]
         self._cannot_score = None if "score" in model.verbs else super()._read("model")
         self._refresh()
@@ -237,10 +232,6 @@ class DecisionsForm(Form):
                 holding=show(parts[2][0].state),
             )
         )
-
-
-def _some(texts: list[str], most: int) -> str:
-    return ", ".join(texts[:most]) + f", and {len(texts) - most} more" * (len(texts) > most)
 
 
 def _source(text: str) -> str:
@@ -261,84 +252,6 @@ def mistakes(run: "Benchmark | Calibration", count: int = 10) -> Browser:
         >>> tk.widgets.decisions.mistakes(run, 5)
     """
     return browse(run, show="counted wrong", sort="-probability", page_size=count)
-
-
-class Trial(w.VBox):
-    def __init__(self, model: Backend | str, example: "Example", scaling: "Scaling", reading: Json) -> None:
-        from toolkit.decisions.questions import show
-
-        self._model, self._example, self._scaling, self._reading = model, example, scaling, reading
-        self.state = w.Textarea(show(example.state), rows=3, layout=w.Layout(width="auto", max_width="50em"))
-        self.button, self.answer = w.Button(description="Decide", icon="play"), w.HTML()
-        self.button.on_click(self._decide)
-        super().__init__([self.state, self.button, self.answer])
-        self._decide()
-
-    def _decide(self, _: object = None) -> None:
-        from toolkit.decisions import decide
-
-        request = self._example.document() | {"state": self.state.value}
-        self.button.disabled = True
-        try:
-            with warnings.catch_warnings(record=True) as caught:
-                warnings.simplefilter("always", UserWarning)
-                found = cast(Json, decide(self._model, request, calibration=self._scaling, **self._reading))
-            rows = [_row(self._example.questions[key], answer) for key, answer in found["answers"].items()]
-            notices = [*(one.message for one in caught if one.category is UserWarning), *found.get("notes", [])]
-            self.answer.value = _table(pd.DataFrame(rows)) + "".join(block(notice, MUTED) for notice in notices)
-        except EvalbookError as error:
-            self.answer.value = problem(error)
-        finally:
-            self.button.disabled = False
-
-
-def try_state(
-    model: Backend | str,
-    examples: "ExampleSource",
-    *,
-    calibration: "Calibration | PathLike | Json | None" = None,
-    readout: str | None = None,
-    shots: "ExampleSource | None" = None,
-) -> Trial:
-    """A text box that puts the first example's questions to a text of your own.
-
-    Args:
-        model: A backend, or a model's name.
-        examples: Anything that `load_examples` takes.
-        calibration: A result of `calibrate`, its document or its file.
-        readout, shots: As in `tk.decisions.decide`. By default the readout is the calibration's.
-
-    Returns:
-        The widget.
-
-    Example:
-        >>> tk.widgets.decisions.try_state(model, "demo")
-    """
-    from toolkit.decisions import load_examples
-    from toolkit.decisions.scaling import Scaling
-
-    scaling = Scaling.read(calibration)
-    reading = {"permutations": scaling.permutations or 0, "readout": readout or scaling.readout, "shots": shots}
-    return Trial(model, load_examples(examples)[0], scaling, reading)
-
-
-def _row(question: "Question", answer: Json) -> dict[str, str]:
-    chances = [answer["noul"], 1 - answer["noul"]] if "noul" in answer else list(answer["probabilities"].values())
-    shown = sorted(zip(question.titles, chances, strict=True), key=lambda pair: -pair[1] * (len(chances) > LISTED))
-    row = {
-        "question": str(question.instructions),
-        "answer": question.titles[chances.index(max(chances))],
-        "probabilities": _some([f"{title} {p:.0%}" for title, p in shown], LISTED),
-    }
-    if "set" in answer:
-        held = [question.titles[question.index(label)] for label in answer["set"]]
-        row |= {"act on it": "yes" if answer["accept"] else "no", "conformal set": _some(held, 26)}
-    return row
-
-
-def _table(rows: pd.DataFrame) -> str:
-    cells = rows.map(lambda cell: f"{cell:.1%}" if isinstance(cell, float) else cell)
-    return table(list(rows), cells.to_numpy().tolist())
 
 
 def _share(text: str) -> float:
