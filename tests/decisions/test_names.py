@@ -214,7 +214,7 @@ def test_unlabelled_texts_are_read_from_any_list_or_table(tmp_path):
         [*texts, texts[0].upper()],
     ):
         assert load_texts(source) == texts
-    for source, words in [([" "], "no text"), (3, "list of texts"), (pd.DataFrame({"a": [1], "b": [2]}), "no column")]:
+    for source, words in [([" "], "no text"), (3, "list of texts"), (pd.DataFrame({"id": [1, 2]}), "no column")]:
         with pytest.raises(InputError, match=words):
             load_texts(source)
 

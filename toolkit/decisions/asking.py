@@ -20,7 +20,7 @@ from toolkit.decisions.identity import describe, repeated_tokens, tuning_of
 from toolkit.decisions.letters import CyclicLetters, missing_notes
 from toolkit.decisions.names import Names, NamesRequest
 from toolkit.decisions.questions import Example
-from toolkit.decisions.readout import VERBS, Posed
+from toolkit.decisions.readout import VERBS
 from toolkit.decisions.scaling import ANSWER_COLUMNS, Scaling
 from toolkit.decisions.scoring import Scorer
 from toolkit.decisions.streams import Asked, Distinct, Timed
@@ -83,7 +83,7 @@ class Reader:
         job = Job("unlabelled", Distinct(self.front), self.solver, cases, on_row=on_row)
         return answer(job, progress=None if callable(progress) else progress, tally=str)
 
-    def input_tokens(self, groups: Iterable[Iterable[Posed]], outcomes: Mapping[Asked, Outcome]) -> int:
+    def input_tokens(self, groups: Iterable[Iterable[Case]], outcomes: Mapping[Asked, Outcome]) -> int:
         """Of the examples' cases, each shared token once. ster's reading counts as ster does, example by example."""
         whole, total = "readout" in self.about, 0
         for cases in [chain(*groups)] if whole else groups:
@@ -173,7 +173,7 @@ def overlap_note(count: int, use: str) -> Note:
     return Note("overlap", text)
 
 
-def _cases(solver: Solver, examples: Examples, donors: Mapping[tuple[int, str], int]) -> list[Posed]:
+def _cases(solver: Solver, examples: Examples, donors: Mapping[tuple[int, str], int]) -> list[Case]:
     """One for each labelled question, about its donor's state if it has one."""
     cases = []
     for index, example in enumerate(examples):

@@ -10,9 +10,9 @@ from toolkit.core.errors import InputError
 from toolkit.core.notes import Note
 from toolkit.core.records import LETTERS, NextTokenRequest
 from toolkit.decisions.questions import Question, cyclic_prompts, show
-from toolkit.decisions.readout import Posed, Readout
+from toolkit.decisions.readout import Readout
 from toolkit.metrics.calibration import Floats
-from toolkit.runs.rows import Row, failed
+from toolkit.runs.rows import Case, Row, failed
 
 LOWEST = math.log(np.finfo(float).tiny)
 TOP = 20  # log-probabilities that a server gives
@@ -51,11 +51,12 @@ class CyclicLetters(Readout):
             raise InputError(f'letters stand for 2 to {len(LETTERS)} options, not {size}; pass readout="names"')
         return question.texts
 
-    def requests(self, case: Posed) -> list[NextTokenRequest]:
+    def requests(self, case: Case) -> list[NextTokenRequest]:
         prompts = cyclic_prompts(case.known["state"], case.item.question, case.options, self.permutations)
-        return [NextTokenRequest(case.opening + prompt, tuple(LETTERS[: len(case.options)])) for prompt in prompts]
+        opening = str(case.prompt).removesuffix(prompts[0])
+        return [NextTokenRequest(opening + prompt, tuple(LETTERS[: len(case.options)])) for prompt in prompts]
 
-    def read(self, case: Posed, values: Sequence[Sequence[float | None]]) -> Row:
+    def read(self, case: Case, values: Sequence[Sequence[float | None]]) -> Row:
         seen = [value for order in values for value in order if value is not None]
         row = {"missing_letters": sum(map(len, values)) - len(seen)}
         if not seen:

@@ -6,7 +6,7 @@ import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import pairwise
 from typing import ClassVar
 
@@ -18,9 +18,9 @@ from toolkit.core.errors import InputError
 from toolkit.core.notes import Note
 from toolkit.core.records import Json
 from toolkit.decisions.questions import Question, show
-from toolkit.decisions.readout import Posed, Readout
+from toolkit.decisions.readout import Readout
 from toolkit.loaders.cells import quoted
-from toolkit.runs.rows import Row, failed
+from toolkit.runs.rows import Case, Row, failed
 
 # No chat template, and no list of the options: each made a small model worse, and a list need not fit the context.
 ANSWER = "Text: {state}\nQuestion: {question}\nAnswer:"
@@ -63,12 +63,13 @@ class Names(Readout):
     def opening(self, key: str, question: Question) -> str:
         return self._legend(key, question) + super().opening(key, question)
 
-    def requests(self, case: Posed) -> list[NamesRequest]:
-        blank = case.opening + PROMPTS[case.known["type"]].format(state=BLANK, question=case.item.question)
+    def requests(self, case: Case) -> list[NamesRequest]:
+        written = partial(PROMPTS[case.known["type"]].format, question=case.item.question)
+        blank = str(case.prompt).removesuffix(written(state=case.known["state"])) + written(state=BLANK)
         asked = NamesRequest(str(case.prompt), case.options, bool(self.shots))
         return [asked, replace(asked, prompt=blank, blank=True)]
 
-    def read(self, case: Posed, values: Sequence[Json]) -> Row:
+    def read(self, case: Case, values: Sequence[Json]) -> Row:
         given, blank = scores = np.array([value["scores"] for value in values], float)
         if not np.isfinite(scores).all():
             return failed("error", "the names' log-probabilities are not numbers")

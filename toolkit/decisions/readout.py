@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import ClassVar
 
 from toolkit.backends import Backend
@@ -16,13 +16,6 @@ from toolkit.runs.wording import counted
 
 VERBS = {"letters": "next_token", "names": "score"}  # what each readout needs of a backend
 NEEDS = {"letters": "log-probabilities of the next token", "names": "log-probabilities of a given text"}
-
-
-@dataclass(frozen=True, kw_only=True)
-class Posed(Case):
-    """`opening` is the start of the prompt, which every decision on this question has in common."""
-
-    opening: str
 
 
 class Readout(ABC):
@@ -87,17 +80,18 @@ class Readout(ABC):
         shots = {"count": len(self.shots), "sha256": digest(told)} if told else None
         return {"readout": self.name, "shots": shots} if told or self.name != "letters" else {}
 
-    def pose(self, example: int, key: str, question: Question, state: object, gold: str = "", **known: object) -> Posed:
+    def pose(self, example: int, key: str, question: Question, state: object, gold: str = "", **known: object) -> Case:
         item = Item(f"{example}/{key}", show(question.instructions), gold, question.titles)
         place = {"example": example, "question_id": key, "type": question.type, "missing_letters": 0}
         asked = {"state": show(state), "state_hash": state_hash(state)}
         known = place | asked | {"options": list(question.titles), "names": list(question.names)} | known
         if (alike := (key, item.question, question.texts)) not in self._openings:
             self._openings[alike] = self.opening(key, question)
-        prompt = (opening := self._openings[alike]) + self.prompt(show(state), question)
-        return Posed(item, prompt, options=self.options(question), known=known, opening=opening)
+        prompt = self._openings[alike] + self.prompt(show(state), question)
+        return Case(item, prompt, options=self.options(question), known=known)
 
     def opening(self, key: str, question: Question) -> str:
+        """The start of the prompt, which every decision on this question has in common."""
         shots = (shot for shot in self.shots if key in shot.labels)
         return "".join(
             self.solved(show(shot.state), *_as_asked(shot.questions[key], shot.labels[key], question), place) + "\n\n"

@@ -79,7 +79,8 @@ def _batches(
     order = sorted(range(len(requests)), key=lambda index: not requests[index].blank)
     blanks = sum(request.blank for request in requests)
     apart = len(requests) > FEW or not any(request.shots for request in requests)
-    batch, size = [], 0
+    batch: list[tuple[int, int, ScoreRequest]] = []
+    size = 0
     for place, index in enumerate(order):
         text, ids = requests[index].prompt, speller.prompt(requests[index].prompt) if speller else ()
         for option, name in enumerate(requests[index].continuations):

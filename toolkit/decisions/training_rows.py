@@ -13,13 +13,13 @@ from toolkit.core.records import LETTERS
 from toolkit.decisions.examples import Examples
 from toolkit.decisions.letters import CyclicLetters
 from toolkit.decisions.names import Names, spreads
-from toolkit.decisions.readout import Posed
 from toolkit.decisions.scoring import Speller
 from toolkit.decisions.training import Row, letters_row, name_query, names_row
+from toolkit.runs.rows import Case
 
 RIVALS = 25  # wrong names in a row, drawn at random where there are more; it bounds a row's memory
 
-Rows = Callable[[Posed, int], Iterator[Row]]  # of a case and its label
+Rows = Callable[[Case, int], Iterator[Row]]  # of a case and its label
 
 
 def training_rows(
@@ -49,7 +49,7 @@ def training_rows(
 def _by_letter(codec: Codec, solver: CyclicLetters) -> Rows:
     spellings = cache(codec.spellings)
 
-    def rows(case: Posed, label: int) -> Iterator[Row]:
+    def rows(case: Case, label: int) -> Iterator[Row]:
         letters = [spellings(letter) for letter in LETTERS[: len(case.options)]]
         for shift, request in enumerate(solver.requests(case)):
             yield letters_row(codec.prompt(request.prompt, True), letters, (label - shift) % len(letters))
@@ -66,7 +66,7 @@ def _by_name(codec: Codec, solver: Names, seed: int) -> Rows:
         spelled = speller.name(text, name)
         return name_query(spelled.after(prompt(text)), len(spelled.ids))
 
-    def rows(case: Posed, label: int) -> Iterator[Row]:
+    def rows(case: Case, label: int) -> Iterator[Row]:
         wrong = case.options[:label] + case.options[label + 1 :]
         names = [case.options[label], *draws.sample(wrong, min(RIVALS, len(wrong)))]
         given, blank = ([query(request.prompt, name) for name in names] for request in solver.requests(case))

@@ -13,11 +13,11 @@ from toolkit.core.files import PathLike, decode, parse_json, read_bytes
 from toolkit.core.records import Json
 from toolkit.decisions.columns import TEXT
 from toolkit.decisions.questions import Example, Question, state_hash
-from toolkit.decisions.readout import Posed, Readout
+from toolkit.decisions.readout import Readout
 from toolkit.loaders import read_table
-from toolkit.loaders.cells import blank, plain
+from toolkit.loaders.cells import blank, is_number, plain
 from toolkit.loaders.tables import is_lines, split_name
-from toolkit.runs.rows import Row
+from toolkit.runs.rows import Case, Row
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -37,8 +37,8 @@ def load_texts(source: TextSource, columns: Sequence[str] = ()) -> list[object]:
     if isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
         if (suffix := split_name(path)[1]) == ".txt":
-            lines = [line for line in decode(read_bytes(path), path).splitlines() if line.strip()]
-            content = path if lines and all("\t" in line.strip() for line in lines) else lines
+            lines = [line.strip() for line in decode(read_bytes(path), path).splitlines() if line.strip()]
+            content = path if lines and all("\t" in line for line in lines) else lines
         elif suffix == ".json":
             try:
                 content = parse_json(decode(read_bytes(path), path), path)
@@ -69,11 +69,12 @@ def _tabled(source: object, names: Sequence[str]) -> list[object]:
     table = read_table(source, expect=[*names, *TEXT])
     if len(names) > 1 and all(map(table.find, names)):
         return [{column[-1]: row.get(column) for column in map(table.require, names)} for row in table]
-    column = table.require(*names[:1], *TEXT, "request.state", *table.columns[: len(table.columns) == 1])
+    lone = len(table.columns) == 1 and not all(is_number(cell) for row in table for cell in row.values.values())
+    column = table.require(*names[:1], *TEXT, "request.state", *table.columns[:lone])
     return [row.get(column) for row in table]
 
 
-def cases(solver: Readout, examples: Sequence[Example], texts: Sequence[object]) -> list[Posed]:
+def cases(solver: Readout, examples: Sequence[Example], texts: Sequence[object]) -> list[Case]:
     """Each question about each text that is no shot. Where its wording varies, the texts take the wordings in turn."""
     alike: dict[object, list[tuple[str, Question]]] = defaultdict(list)
     for example in examples if texts else ():

@@ -100,7 +100,7 @@ def fit_temperature(logits: Iterable[ArrayLike], labels: ArrayLike) -> float:
         return float((softmax(gaps / math.exp(log_t), axis=1) * finite).sum())
 
     def held(log_t: float) -> float:
-        return slope(log_t) - math.exp(log_t) * _prior(np.array(log_t))[1]
+        return slope(log_t) - math.exp(log_t) * float(_prior(np.array(log_t))[1])
 
     ends = held(-LIMIT), held(LIMIT)
     log_t = LIMIT if ends[1] >= 0 else -LIMIT if ends[0] <= 0 else brentq(held, -LIMIT, LIMIT, xtol=1e-12)
