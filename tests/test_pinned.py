@@ -17,6 +17,7 @@ from toolkit.tasks.registry import NAMED
 
 PINS = json.loads((FIXTURES / "pinned-1.json").read_text())
 ROW_NAMES = ("metric", "model", "dataset", "run", "stage", "by", "length", "depth", "outcome")  # of a summary
+REWORDED = "tail written"  # the writer's prompts have been improved since; its numbers are the release's
 CORRECTED = {  # the release's control lent one text many times, and counted each; its fit had no best T for these nouls
     "calibrate": (".document.control.",),
     "timed benchmark": (".summary[5].ci_high", ".document.estimates.control_accuracy.ci_high"),
@@ -84,6 +85,9 @@ def test_the_comparison_allows_additions_and_nothing_else():
 @pytest.mark.parametrize("name", WORKFLOWS)
 def test_a_workflow_gives_the_releases_requests_keys_and_numbers(name, lab):
     pinned, numbers = PINS[name], lab.run(name)
+    if name == REWORDED:
+        assert uncorrected(name, numbers) == []
+        return
     if pinned["shortest request"]:  # in full, so that a failure shows what changed
         assert pinned["shortest request"] in json.loads(json.dumps(lab.requests))
     assert set(map(mark, lab.requests)) == set(pinned["requests"])
@@ -93,7 +97,7 @@ def test_a_workflow_gives_the_releases_requests_keys_and_numbers(name, lab):
     assert uncorrected(name, numbers, 1e-3 if lab.passes else 1e-6) == []
 
 
-@pytest.mark.parametrize("name", [name for name in WORKFLOWS if PINS[name]["keys"]])
+@pytest.mark.parametrize("name", [name for name in WORKFLOWS if PINS[name]["keys"] and name != REWORDED])
 def test_the_releases_cache_answers_all_but_failed_and_timed_requests(name, lab):
     with closing(sqlite3.connect(lab.cache / "results.sqlite")) as store:
         store.executescript((FIXTURES / "pinned-cache-1.sql").read_text())

@@ -3,7 +3,7 @@
 from tests.benchmarks.harness import measure, report, timed
 from tests.shared import SMOL, real_data
 
-TEXTS = 4
+TEXTS = 5
 
 
 def ours(name, path, count):

@@ -17,7 +17,6 @@ from toolkit.core.records import LETTERS, Json
 from toolkit.decisions.metrics import ACCURACY, NLL, calibration_error
 from toolkit.decisions.names import continuations
 from toolkit.decisions.questions import Question
-from toolkit.decisions.scaling import Scaling
 from toolkit.runs import Run
 from toolkit.runs.rows import Row, answered
 
@@ -52,7 +51,7 @@ def calibration_document(run: Run, before: pd.DataFrame, after: pd.DataFrame) ->
     """`before` and `after` are its answered rows, raw and calibrated."""
     about, scaling = run.provenance["about"], run.provenance["scaling"]
     own = "readout" in about or bool(scaling.get("prior"))
-    ours = _part(Scaling.model_validate(scaling).model_dump(), *OURS) | {"guarantee": run.provenance["guarantee"]}
+    ours = {key: scaling[key] for key in OURS if key in scaling} | {"guarantee": run.provenance["guarantee"]}
     return {
         "schema": OWN_SCHEMA if own else SCHEMA,
         **_part(about, *MODEL),

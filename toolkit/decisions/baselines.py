@@ -61,13 +61,13 @@ def beside(runs: Json, rows: pd.DataFrame, training: Examples) -> tuple[dict[str
 def costs(run: Json) -> Json:
     """The labelled examples that a run learnt from, and its time. A file of another tool or release may not say."""
     adapter, scaling = run.get("about", {}).get("adapter"), run["scaling"]
-    unknown = (adapter and not run.get("seen")) or (scaling["path"] and not scaling["seen"])
+    unknown = (adapter and not run.get("seen")) or (scaling.get("path") and not scaling.get("seen"))
     timed = 1000 * run["seconds"] / run["questions"] if "questions" in run else np.nan
     return {"labels": np.nan if unknown else len(_seen(run)), "ms_per_decision": timed}
 
 
 def _seen(run: Json) -> set[str]:
-    return {*run.get("seen", ()), *run["scaling"]["seen"]}
+    return {*run.get("seen", ()), *run["scaling"].get("seen", ())}
 
 
 def _unfairness(runs: Json, rows: pd.DataFrame, known: set[str]) -> list[Note]:
