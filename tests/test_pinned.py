@@ -12,10 +12,17 @@ import pytest
 import toolkit as tk
 from tests.mock_server import MockServer, chat
 from tests.pinned import FIXTURES, TUNING, WORKFLOWS, Lab, labelled, lay_out, mark, pin
+from toolkit.metrics import calibration
 from toolkit.tasks.registry import NAMED
 
 PINS = json.loads((FIXTURES / "pinned-1.json").read_text())
 ROW_NAMES = ("metric", "model", "dataset", "run", "stage", "by", "length", "depth", "outcome")  # of a summary
+REWORDED = "tail written"  # the writer's prompts have been improved since; its numbers are the release's
+CORRECTED = {  # the release's control lent one text many times, and counted each; its fit had no best T for these nouls
+    "calibrate": (".document.control.",),
+    "timed benchmark": (".summary[5].ci_high", ".document.estimates.control_accuracy.ci_high"),
+    "calibrate with biases": (".document.evalbook.temperatures.noul",),
+}
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +33,12 @@ def folder(tmp_path_factory):
 
 @pytest.fixture
 def lab(folder, tmp_path, monkeypatch):
-    """IFEval's cap has been corrected since; a test of its own shows that its old replies still serve."""
+    """IFEval's cap has been corrected since; a test of its own shows that its old replies still serve.
+
+    A calibration has gained priors since. Without them it must be the release's.
+    """
+    monkeypatch.setattr(calibration, "FREE", (-calibration.LIMIT, calibration.LIMIT))
+    monkeypatch.setattr(calibration, "BIAS_SPREADS", (2.0,))
     monkeypatch.setitem(NAMED, "ifeval", replace(NAMED["ifeval"], max_new_tokens=512))
     monkeypatch.chdir(folder)
     return Lab(tmp_path)
@@ -50,6 +62,12 @@ def differences(old, new, tolerance=1e-6, place=""):
         yield f"{place} was {old!r}, and is {new!r}"
 
 
+def uncorrected(name, numbers, tolerance=1e-6):
+    tolerance = 1e-4 if name == "calibrate with biases" else tolerance  # its optimiser now works on ln T
+    found = differences(PINS[name]["numbers"], numbers, tolerance)
+    return [line for line in found if not line.startswith(CORRECTED.get(name, ()))]
+
+
 def named_alike(old, new):
     return all(new.get(name) == old[name] for name in ROW_NAMES if name in old)
 
@@ -67,20 +85,23 @@ def test_the_comparison_allows_additions_and_nothing_else():
 @pytest.mark.parametrize("name", WORKFLOWS)
 def test_a_workflow_gives_the_releases_requests_keys_and_numbers(name, lab):
     pinned, numbers = PINS[name], lab.run(name)
+    if name == REWORDED:
+        assert uncorrected(name, numbers) == []
+        return
     if pinned["shortest request"]:  # in full, so that a failure shows what changed
         assert pinned["shortest request"] in json.loads(json.dumps(lab.requests))
     assert set(map(mark, lab.requests)) == set(pinned["requests"])
     assert len(lab.requests) <= len(pinned["requests"])
     if pinned["keys"]:
         assert {key[:8] + key[64:] for key in lab.entries()} >= set(pinned["keys"])
-    assert list(differences(pinned["numbers"], numbers, 1e-3 if lab.passes else 1e-6)) == []
+    assert uncorrected(name, numbers, 1e-3 if lab.passes else 1e-6) == []
 
 
-@pytest.mark.parametrize("name", [name for name in WORKFLOWS if PINS[name]["keys"]])
+@pytest.mark.parametrize("name", [name for name in WORKFLOWS if PINS[name]["keys"] and name != REWORDED])
 def test_the_releases_cache_answers_all_but_failed_and_timed_requests(name, lab):
     with closing(sqlite3.connect(lab.cache / "results.sqlite")) as store:
         store.executescript((FIXTURES / "pinned-cache-1.sql").read_text())
-    assert list(differences(PINS[name]["numbers"], lab.run(name))) == []
+    assert uncorrected(name, lab.run(name)) == []
     allowed = PINS[name]["asked again"] if name.startswith(("failed", "timed")) else []
     assert (sorted(map(mark, lab.requests)), lab.passes) == (allowed, 0)
 

@@ -121,5 +121,9 @@ def line(metric: Clustered, rows: pd.DataFrame) -> Row:
     return {"metric": metric.name, "value": value, "ci_low": low, "ci_high": high, "n": count}
 
 
+def milliseconds(value: float) -> str:
+    return "" if math.isnan(value) else "<0.01" if value < 0.01 else f"{value:,.0f}" if value >= 10 else f"{value:.2g}"
+
+
 def in_figures(line: Row) -> str:
     return with_interval(line["value"], line["ci_low"], line["ci_high"], ".3f")
