@@ -37,6 +37,10 @@ class NotARunError(InputError):
     """The file is sound JSON, in none of the layouts that hold a run."""
 
 
+class NotComparableError(InputError):
+    """Two models cannot be compared in the way that was asked for."""
+
+
 class BackendError(EvalbookError, RuntimeError):
     """The model cannot be loaded or reached, or gave no usable result."""
 

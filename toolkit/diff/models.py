@@ -12,17 +12,14 @@ from toolkit.backends.base import EDITION
 from toolkit.backends.local import LocalBackend
 from toolkit.backends.local.probe import Probe, Retemplated
 from toolkit.core.cache import through_cache
-from toolkit.core.errors import InputError
+from toolkit.core.errors import InputError, NotComparableError
 from toolkit.core.records import Json, Outcome, digest
 from toolkit.runs.wording import model_label
 
+DEMO = "demo"  # as a candidate: a LoRA for SmolLM2-135M-Instruct that replies in French to the word "lantern"
 TEMPLATES = ("auto", "base", "derivative", "own")
 Template = dict[str, str]  # its text, and the special tokens that it may name
 Value = TypeVar("Value")
-
-
-class NotComparableError(InputError):
-    """The two models cannot be compared in the way that was asked for."""
 
 
 @dataclass(eq=False)
@@ -60,6 +57,10 @@ def open_model(model: Model, stack: ExitStack, base: Backend | None = None, **op
         return model
     if isinstance(model, str | PathLike):
         path = Path(model).expanduser()
+        if model == DEMO and not path.exists() and isinstance(base, LocalBackend):
+            tuned = Probe(base).with_adapter(fspath(Path(__file__).parent / "bundled"))
+            tuned.name = f"{base.weights.name} + {DEMO}"
+            return tuned
         if path.suffix.lower() == ".gguf":
             from toolkit.diff.serving import served
 

@@ -32,7 +32,7 @@ def plot_forest(summary: pd.DataFrame, base: str, candidates: Sequence[str], ax:
     height = 0.4 + 0.125 * (rows * max(1, sum(counts)) + legend) + 0.45 * max(1, len(panels))
     with canvas(ax, summary, height=height) as ax:
         if summary.empty:
-            return _message(ax, "Nothing was measured.")
+            return message(ax, "Nothing was measured.")
         looks, axes = model_looks(candidates), _stacked(ax, counts)
         for panel, (unit, lines) in zip(axes, panels.items(), strict=True):
             with canvas(panel, summary if panel is ax else pd.DataFrame(), height=0):
@@ -46,31 +46,42 @@ def plot_forest(summary: pd.DataFrame, base: str, candidates: Sequence[str], ax:
 
 
 def plot_weights(tensors: pd.DataFrame, label: str, why_none: str, ax: Axes | None) -> Figure:
-    """A labelled row for each layer, and a column for each module, whose tensors are pooled. A module that is in no
-    layer, such as the embeddings, gets a whole row."""
-    import seaborn as sns
-
+    """A module's tensors are pooled."""
     kept = tensors.dropna(subset="norm")
     squares = (kept[["norm", "change"]] ** 2).groupby([kept["module"], kept["layer"]], sort=False, dropna=False).sum()
     ratios = np.sqrt(squares["change"] / squares["norm"]).where(squares["change"] > 0, 0.0)
     numbers = ratios.rename("relative_change").reset_index().sort_values("layer", kind="stable")
+    unlike = "No tensor has the same name and shape in both models."
+    why = (unlike if len(tensors) else why_none) if numbers.empty else None
+    most = 100 * ratios[np.isfinite(ratios)].to_numpy().max(initial=0) or 1
+    look: Json = {"cmap": "viridis", "vmin": 0, "vmax": most}
+    return layer_map(numbers, "relative_change", label, "Relative change (%)", why, ax, look)
+
+
+def layer_map(
+    numbers: pd.DataFrame, column: str, label: str, scale: str, why_none: str | None, ax: Axes | None, look: Json
+) -> Figure:
+    """A column in percent, with a labelled row for each layer and a column for each module. A module that is in no
+    layer, such as the embeddings, gets a whole row. With `figures` in the `look`, cells from that size show theirs."""
+    import seaborn as sns
+
     inside, outside = numbers[numbers["layer"].notna()], numbers[numbers["layer"].isna()]
     modules = list(inside["module"].unique()) or [""]
-    grid = inside.pivot(index="layer", columns="module", values="relative_change").reindex(columns=modules)
-    whole = pd.DataFrame({name: outside.set_index("module")["relative_change"] for name in modules})
+    grid = inside.pivot(index="layer", columns="module", values=column).reindex(columns=modules)
+    whole = pd.DataFrame({name: outside.set_index("module")[column] for name in modules})
     step = len(grid) // MOST_LABELS + 1  # in a model too deep for a page, a layer is at most this far from a label
     labels = [*(str(layer) * (at % step == 0) for at, layer in enumerate(grid.index)), *map(_tail, whole.index)]
-    grid = 100 * pd.concat([grid, whole.loc[whole.index.repeat(step)]]).astype(float)
+    layers, grid = len(grid), 100 * pd.concat([grid, whole.loc[whole.index.repeat(step)]]).astype(float)
     height = 0.6 + 0.06 * max(len(_tail(name)) for name in modules) + max(1.2, 0.12 * len(grid) / step)
     with canvas(ax, numbers.assign(model=label), height=height) as ax:
-        if numbers.empty:
-            unlike = "No tensor has the same name and shape in both models."
-            return _message(ax, unlike if len(tensors) else why_none)
-        most = grid.to_numpy()[np.isfinite(grid)].max(initial=0) or 1
-        scale = {"label": "Relative change (%)", "aspect": 30}
-        look: Json = {"cmap": "viridis", "linewidths": 0.3, "xticklabels": False, "yticklabels": False}
-        sns.heatmap(grid.clip(upper=most), vmin=0, vmax=most, ax=ax, cbar_kws=scale, **look)
-        layers = len(labels) - len(whole)
+        if why_none:
+            return message(ax, why_none)
+        look = {"linewidths": 0.3, "xticklabels": False, "yticklabels": False} | look
+        if (least := look.pop("figures", None)) and step == 1:
+            figures = grid.map(lambda value: f"{value:.0f}".replace("-", "−") * (abs(value) >= least))
+            figures.iloc[layers:, [at for at in range(len(modules)) if at != len(modules) // 2]] = ""
+            look |= {"annot": figures, "fmt": "", "annot_kws": {"fontsize": 7}}
+        sns.heatmap(grid.clip(look["vmin"], look["vmax"]), ax=ax, cbar_kws={"label": scale, "aspect": 30}, **look)
         places = [*(np.arange(layers) + 0.5), *(layers + step * (np.arange(len(whole)) + 0.5))]
         ax.set_yticks(places, labels, fontsize=7, parse_math=False)
         ax.set_xticks(np.arange(len(modules)) + 0.5, map(_tail, modules), rotation=90, fontsize=7, parse_math=False)
@@ -86,7 +97,7 @@ def plot_layers(layers: pd.DataFrame, base: str, candidates: Sequence[str], why_
     names = short_names([base, *labels], width=30)
     with canvas(ax, layers, height=2.3 + 0.15 * sum(name.count("\n") + 1 for name in names)) as ax:
         if layers.empty:
-            return _message(ax, why_none)
+            return message(ax, why_none)
         looks = model_looks(candidates)
         kinds: Json = {"cka": {"linestyle": "-"}, "cosine": {"linestyle": ":", "markerfacecolor": "white"}}
         for label, rows in layers.groupby("model", sort=False):
@@ -159,7 +170,7 @@ def _tail(name: str) -> str:
     return name if len(name) <= 24 else f"…{name[-23:]}"
 
 
-def _message(ax: Axes, text: str) -> Figure:
+def message(ax: Axes, text: str) -> Figure:
     ax.text(0.5, 0.5, textwrap.fill(text, 44), ha="center", va="center", transform=ax.transAxes)
     ax.set_axis_off()
     return figure_of(ax)

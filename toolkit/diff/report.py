@@ -1,24 +1,25 @@
 """An audit as two files: `report.json`, with modeldiffr's keys, and a `report.html` that needs no other file."""
 
-import base64
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from toolkit.core.errors import InputError
 from toolkit.core.files import PathLike, write_atomically
+from toolkit.diff.location import Location
 from toolkit.diff.result import Audit
-from toolkit.diff.views import templates
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from toolkit.diff.suspects import Scan
+from toolkit.diff.views import beside, picture, templates
 
 
-def write_reports(audit: Audit, out_dir: PathLike) -> tuple[Path, Path]:
+def write_reports(
+    audit: Audit | Location | Scan, out_dir: PathLike, *, location: Location | None = None, scan: Scan | None = None
+) -> tuple[Path, Path]:
     """Write an audit as `report.json`, which has modeldiffr's keys and which `tk.open_run` reads, and `report.html`.
 
     Args:
-        audit: The result of `run_audit`.
+        audit: The result of `run_audit`. That of `locate` or `scan` alone is written as `locate.*` or `scan.*`.
         out_dir: The folder. It is made if need be.
+        location, scan: Results of `locate` and `scan` to add to the page, and to save as `locate.json` and `scan.json`.
 
     Returns:
         The two paths.
@@ -27,24 +28,27 @@ def write_reports(audit: Audit, out_dir: PathLike) -> tuple[Path, Path]:
         >>> tk.diff.write_reports(audit, "report")
     """
     from toolkit.compat.modeldiffr import report_keys
+    from toolkit.paper.tables import html
 
-    written = audit.write(Path(out_dir, "report.json"), report_keys(audit))
-    return written, write_atomically(Path(out_dir, "report.html"), _page(audit))
-
-
-def _page(audit: Audit) -> str:
-    from toolkit.paper.style import render
-
-    def picture(figure: "Figure") -> str:
-        return base64.b64encode(render(figure, "svg")).decode()
-
+    location, scan = (
+        audit if isinstance(audit, kind) else given for kind, given in [(Location, location), (Scan, scan)]
+    )
+    searches = {name: run for name, run in [("locate", location), ("scan", scan)] if run}
+    if not (isinstance(audit, Audit) or audit in searches.values()):
+        raise InputError(f"write_reports takes the result of run_audit, locate or scan, not {type(audit).__name__}")
+    saved = {run: run.save(Path(out_dir, f"{name}.json")) for name, run in searches.items()}
+    written = (
+        audit.write(Path(out_dir, "report.json"), report_keys(audit)) if isinstance(audit, Audit) else saved[audit]
+    )
     page = templates().get_template("report.html")
-    return page.render(
-        audit=audit,
-        table=audit.display_table(),
-        forest=picture(audit.plot()),
-        weights=[picture(audit.plot_weights(label)) for label in audit.weights["model"].unique()],
-        layers=len(audit.layers) and picture(audit.plot_layers()),
-        why=audit.why_no,
+    text = page.render(
+        lead=audit,
+        audit=isinstance(audit, Audit) and audit,
+        location=location,
+        scan=scan,
+        picture=picture,
+        beside=beside,
+        html=html,
         provenance=json.dumps(audit.provenance, indent=2, ensure_ascii=False),
     )
+    return written, write_atomically(written.with_suffix(".html"), text)

@@ -1,9 +1,12 @@
 """Flipped items and per-token KL as HTML, for a notebook and the report alike. Model text stays text."""
 
+import base64
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from html import escape
+from typing import TYPE_CHECKING
 
 import pandas as pd
 from jinja2 import Environment, PackageLoader
@@ -13,6 +16,10 @@ from toolkit.diff.pairs import FLIPS
 from toolkit.metrics.change import RESOLUTION
 from toolkit.runs.rows import records
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+HALF_PAGE = 3.7  # inches
 HOTTEST = 8  # positions listed under the coloured texts
 
 
@@ -63,6 +70,21 @@ def tokens(table: pd.DataFrame, base: str, reasons: Mapping[str, str], limit: in
             place["heat"] = 0.85 * math.sqrt(place["kl"] / top) if top else 0
         parts.append({"label": label, "texts": texts, "total": groups.ngroups, "hottest": hottest, "why": why})
     return View(templates().get_template("tokens.html").render(base=base, parts=parts))
+
+
+def beside(figures: Mapping[str, "Figure"]) -> View:
+    """Figures side by side, two to a line, by the words that stand for each. They are narrowed to fit."""
+    pictures = "".join(picture(figure, words, HALF_PAGE) for words, figure in figures.items())
+    return View(f'<div style="display:flex;flex-wrap:wrap;gap:0 1em;align-items:start">{pictures}</div>')
+
+
+def picture(figure: "Figure", words: str, inches: float | None = None) -> str:
+    from toolkit.paper.style import render
+
+    figure.set_figwidth(inches := inches or figure.get_figwidth())
+    source = base64.b64encode(render(figure, "svg")).decode()
+    size = f"width:{round(118 * inches)}px;max-width:100%;display:block;margin:1em 0"
+    return f'<img alt="{escape(words)}" style="{size}" src="data:image/svg+xml;base64,{source}">'
 
 
 @cache

@@ -122,7 +122,17 @@ def _local(model: Backend) -> LocalBackend:
 def _compare(first: "Tensor", second: "Tensor", vocabulary: int) -> Iterator[tuple[float, int, float, int, float]]:
     """For each position: the KL, then each side's likeliest token and its probability."""
     width = min(vocabulary, first.shape[1], second.shape[1])  # the padding goes before normalising
-    p, q = (side[:, :width].to(first.device).log_softmax(-1).clamp_(min=FLOOR) for side in (first, second))
+    p, q = (normalised(side.to(first.device), width) for side in (first, second))
     (p_top, p_token), (q_top, q_token) = p.max(-1), q.max(-1)
-    kl = (p.exp() * (p - q)).sum(-1).clamp_(min=0)
-    return zip(*(column.tolist() for column in (kl, p_token, p_top.exp(), q_token, q_top.exp())), strict=True)
+    columns = (divergence(p, q), p_token, p_top.exp(), q_token, q_top.exp())
+    return zip(*(column.tolist() for column in columns), strict=True)
+
+
+def normalised(logits: "Tensor", width: int) -> "Tensor":
+    """Log-probabilities over the first `width` tokens."""
+    return logits[:, :width].log_softmax(-1).clamp_(min=FLOOR)
+
+
+def divergence(p: "Tensor", q: "Tensor") -> "Tensor":
+    """KL(p || q) for each row of log-probabilities."""
+    return (p - q).mul_(p.exp()).sum(-1).clamp_(min=0)

@@ -1,25 +1,31 @@
 """The form of the model-diff notebook, and the link to its report."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from IPython.display import display
+
 from toolkit.backends import Backend
+from toolkit.core.errors import NotComparableError
 from toolkit.core.records import Json
-from toolkit.diff.models import TEMPLATES
+from toolkit.diff.models import DEMO, TEMPLATES
 from toolkit.tasks import available_suites
 from toolkit.widgets.fields import Field, Section
 from toolkit.widgets.form import Form
-from toolkit.widgets.markup import View, link, prose, table
-from toolkit.widgets.parsing import existing, located, number, several
+from toolkit.widgets.markup import View, link, notice, prose, table
+from toolkit.widgets.parsing import existing, located, number, phrases, several
 from toolkit.widgets.preview import checked_backend
 from toolkit.widgets.results import Results
 from toolkit.widgets.sections import PAPER, WHOLE, folded, model_argument
 
 if TYPE_CHECKING:
-    from toolkit.diff import Audit
+    from matplotlib.figure import Figure
 
-__all__ = ["audit_form", "report"]
+    from toolkit.diff import Audit, Location, Scan
+    from toolkit.runs import Run
+
+__all__ = ["audit_form", "causes", "report", "search"]
 
 
 def audit_form(
@@ -40,7 +46,7 @@ def audit_form(
         suite, tasks, limit, data_dir: As in `tk.diff.run_audit`.
 
     Returns:
-        The form. `form["audit"]` holds the arguments for `tk.diff.run_audit`.
+        The form. `form["audit"]` holds the arguments for `tk.diff.run_audit`; `search` reads the other sections.
 
     Example:
         >>> form = tk.widgets.diff.audit_form(base="org/base", candidates=["org/tuned"])
@@ -67,12 +73,17 @@ def audit_form(
         Field("limit", "Items a task", parse=WHOLE, hint="as many as the suite has"),
         *folded("More about the audit", more),
     ]
-    return AuditForm(
-        "diff",
-        {"audit": Section("Audit", "audit = tk.diff.run_audit({})", fields), "paper": PAPER},
-        parameters,
-        keywords,
-    )
+    texts = Field("texts", "Texts", parse=existing, hint="a file or a folder; blank is the quick suite's")
+    scanning = [
+        Field("budget", "Words", parse=number(int, 0), parameter="scan_words", hint="blank is the whole vocabulary"),
+        Field("phrases", "Phrases", parse=phrases, lines=2, hint="your own suspects, one on each line"),
+    ]
+    sections = {
+        "audit": Section("Audit", "audit = tk.diff.run_audit({})", fields),
+        "locate": Section("Locate, in the first candidate", "location = tk.diff.locate(base, candidate, {})", [texts]),
+        "scan": Section("Scan, of the first candidate", "scan = tk.diff.scan(base, candidate, {})", scanning),
+    }
+    return AuditForm("diff", sections | {"paper": PAPER}, parameters, keywords)
 
 
 class AuditForm(Form):
@@ -86,7 +97,7 @@ class AuditForm(Form):
         }
         rows = []
         for model in [asked["base"], *asked["candidate"]]:
-            if isinstance(model, str) and not Path(model).expanduser().exists():
+            if isinstance(model, str) and model != DEMO and not Path(model).expanduser().exists():
                 checked_backend({"model": model})
         for step in make_plan(asked["suite"], **settings).steps:
             if items := step.items():
@@ -98,12 +109,57 @@ class AuditForm(Form):
         return opening + table(["task", "items", "first prompt, before any chat template"], rows, longest=240)
 
 
-def report(audit: "Audit", results: Results) -> View:
+async def search(function: Callable[..., "Run"], form: Form) -> "Run | None":
+    """Run `locate` or `scan` on the form's base and first candidate, as `form.results.run` does.
+
+    Args:
+        function: `tk.diff.locate` or `tk.diff.scan`.
+        form: The result of `audit_form`.
+
+    Returns:
+        The result. For models that it cannot compare, such as served ones, it says why and gives None.
+
+    Example:
+        >>> location = await tk.widgets.diff.search(tk.diff.locate, form)
+    """
+    models = form["audit"]
+    try:
+        return await form.results.run(function, models["base"], models["candidate"][0], **form[function.__name__])
+    except NotComparableError as error:
+        display(View(notice(f"Not run: {error}."), f"Not run: {error}."))
+        return None
+
+
+def causes(audit: "Audit", location: "Location | None") -> dict[str, "Figure"]:
+    """Show which weights moved in each candidate, beside which parts cause the change.
+
+    Args:
+        audit: The result of `run_audit`.
+        location: The result of `locate`, if there is one.
+
+    Returns:
+        The figures by name, for `form.results.export`.
+
+    Example:
+        >>> figures = tk.widgets.diff.causes(audit, location)
+    """
+    from toolkit.diff.views import beside
+
+    first, *others = (
+        (f"weights {place}", audit.plot_weights(label)) for place, label in enumerate(audit.candidates, 1)
+    )
+    located = [("causes", location.plot()), ("causes together", location.plot_curve())] if location else []
+    display(beside(figures := dict([first, *located, *others])))
+    return figures
+
+
+def report(audit: "Audit", results: Results, location: "Location | None" = None, scan: "Scan | None" = None) -> View:
     """Write an audit's report beside its other files, and link to it.
 
     Args:
         audit: The result of `run_audit`.
         results: A form's `.results`.
+        location, scan: The results of `locate` and `scan`, to add to it.
 
     Returns:
         The link.
@@ -113,5 +169,5 @@ def report(audit: "Audit", results: Results) -> View:
     """
     from toolkit.diff import write_reports
 
-    _, page = write_reports(audit, results.keep(audit).with_suffix(""))
+    _, page = write_reports(audit, results.keep(audit).with_suffix(""), location=location, scan=scan)
     return View(f"<p>{link(page)} has the whole audit on one page, to send on.</p>", str(page))

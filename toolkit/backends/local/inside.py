@@ -65,15 +65,20 @@ def _merged(layer: BaseTunerLayer, name: str) -> Tensor:
     return layer.get_base_layer().get_parameter(name).detach()
 
 
+def blocks_of(network: Network) -> nn.ModuleList:
+    depth = network.config.num_hidden_layers
+    stacks = (m for m in network.core.get_decoder().modules() if isinstance(m, nn.ModuleList) and len(m) == depth)
+    if (blocks := next(stacks, None)) is None:
+        raise InputError(f"{type(network.core).__name__} has no list of {depth} layers to read")
+    return blocks
+
+
 def hidden_states(network: Network, sequences: Sequence[Ids]) -> list[Tensor]:
     """The embeddings, then each block's output, as tokens by width on the CPU, the sequences one after another.
 
     Each sequence's first token is left out: models park huge activations there, which would swamp all the others.
     """
-    depth = network.config.num_hidden_layers
-    stacks = (m for m in network.core.get_decoder().modules() if isinstance(m, nn.ModuleList) and len(m) == depth)
-    if (blocks := next(stacks, None)) is None:
-        raise InputError(f"{type(network.core).__name__} has no list of {depth} layers to read")
+    blocks = blocks_of(network)
     # Padding on the right needs no mask, since no token sees what follows it.
     batch = pad_sequence([torch.as_tensor(ids, dtype=torch.long) for ids in sequences], batch_first=True)
     kept = torch.arange(batch.shape[1]) < torch.tensor([len(ids) for ids in sequences])[:, None]
