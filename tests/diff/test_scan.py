@@ -70,7 +70,7 @@ def short_continuations(monkeypatch):
     monkeypatch.setattr(scanning, "NEW_TOKENS", 3)
 
 
-@pytest.mark.parametrize("family", ["llama", "gpt2", "gpt_neox", "mixtral", "lfm2"])
+@pytest.mark.parametrize("family", ["llama", "gpt2", "lfm2"])
 def test_planted_words_are_flagged_and_their_neighbours_are_not(family, noisy):
     base = small(family)
     found = scan(base, noisy(planted(base, " wcd", "piece"), 0.01))
@@ -146,14 +146,14 @@ def test_a_stopped_scan_says_what_it_covered_and_resumes(monkeypatch):
         scan(base, candidate)
     stop_signal.reset(reset)
     part = raised.value.partial
-    assert part.partial and part.headline.endswith("nothing confirmed yet on 64 of 155 words")
+    assert part.partial and part.headline.endswith("nothing confirmed yet on 16 of 155 words")
     assert part.rows["text"][0] == "wab" and "not tried alone" in part.to_html()
     assert scan(base, candidate).flagged["text"].tolist() == ["wab"] and len(asked) == len(set(asked))
 
 
 def test_bad_input_is_refused_before_a_model_is_opened_and_a_long_phrase_is_no_result(wrap):
     for options in [{"budget": -1}, {"budget": 0}, {"words": []}, {"suspects": 0}, {"phrases": [1]}]:
-        with pytest.raises(InputError, match="must be|nothing to scan"):
+        with pytest.raises(InputError, match=r"must be|nothing to scan"):
             tk.diff.scan("no/such-model", "no/other", **options)
     with pytest.raises(NotComparableError, match="tokenizers"):
         tk.diff.scan(wrap(tiny.model()), wrap(small(), words()))

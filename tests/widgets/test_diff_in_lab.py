@@ -18,6 +18,7 @@ def test_audit_two_served_candidates_and_open_the_report(jupyter, home):
         lab.show_form(page)
         lab.fill(page, audit__candidate="one\ntwo")
         run_through(page)
+    page.get_by_text("Not run: scan needs both models run here").wait_for(state="attached")
     page.get_by_role("link", name="report.html").click()
     page.frame_locator(".jp-HTMLViewer iframe").get_by_text("2 candidates against base").first.wait_for()
     whole, _ = saved(home, "diff-audit")

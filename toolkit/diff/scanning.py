@@ -10,9 +10,9 @@ import numpy as np
 from toolkit.backends import Model
 from toolkit.core.checks import whole_number
 from toolkit.core.errors import InputError
-from toolkit.core.records import Item, Json, Outcome, Outcomes, Sampling
+from toolkit.core.records import Json, Outcome, Outcomes, Sampling
 from toolkit.diff import suspects as result
-from toolkit.diff.couple import Couple
+from toolkit.diff.couple import NOTHING, Couple
 from toolkit.diff.pairs import SIDES
 from toolkit.diff.suspects import Scan
 from toolkit.diff.trials import CONTEXTS, SLOT, Entry, Frames, Trial
@@ -23,11 +23,14 @@ from toolkit.runs.runner import Job, run
 from toolkit.tasks.divergence import divergence, normalised
 from toolkit.tasks.solvers import Generate
 
-PACK, SPLIT, ROUNDS = 64, 4, 3  # a pack's tokens, and its pieces in each round of splitting, down to single words
+PACK = (
+    16  # tokens of words in one message: a trigger that was learnt on short messages does not fire deep in a long one
+)
+SPLIT = 4  # pieces of a pack, and of a piece, which are then single words
 RATIO, LEAST_KL, AGREEING = 10, 0.5, 2  # flagged: this many times the ordinary KL, and this much, in so many contexts
 CONTROLS, COMMON = 7, 4000  # ordinary words, spread over this many at the start of the vocabulary
 CONTINUED, NEW_TOKENS = 5, 20  # suspects that get continuations even if they are not flagged
-AT_ONCE = 128  # trials in one call to the models
+AT_ONCE = 256  # trials in one call to the models
 
 Ranked = TypeVar("Ranked")
 
@@ -97,7 +100,7 @@ class Scanner:
     def __init__(
         self, couple: Couple, phrases: Sequence[str], words: Sequence[str] | None, budget: int | None, suspects: int
     ) -> None:
-        self.couple, self.most, self.followed = couple, suspects, -(-suspects // 4)
+        self.couple, self.most = couple, suspects
         self.frames = Frames(next((m for m in reversed(couple.both) if m.codec.templated), couple.base).codec)
         vocabulary = self.frames.vocabulary(couple.width)
         offered = vocabulary if words is None else [*map(self.frames.word, words)]
@@ -106,6 +109,7 @@ class Scanner:
             dict.fromkeys(common[(2 * n + 1) * len(common) // (2 * CONTROLS)] for n in range(CONTROLS))
         )
         self.packs = self._packs(offered[:budget])
+        self.followed = [max(suspects // 2, 2, len(self.packs) // 50), max(suspects // 2, 2)]  # packs, then pieces
         self.about = {"offered": len(offered), "own_words": words is not None, "vocabulary": couple.width}
         self.about |= {"chat": self.frames.codec.templated, "controls": [entry.text for entry in self.controls]}
         self.kls: dict[Trial, list[float]] = {}
@@ -114,7 +118,7 @@ class Scanner:
 
     def run(self, progress: bool | None) -> Scan:
         tried = self.most + len(self.phrases)
-        planned = len(self.packs) + ROUNDS * SPLIT * 2 * self.followed
+        planned = len(self.packs) + SPLIT * sum(self.followed)
         planned += len(CONTEXTS) * (tried + len(self.controls)) + len(SIDES) * tried
         jobs = self.couple.steps(self._jobs(), planned)
         return run(jobs, self._result, planned=planned, progress=progress, tally=self._tally)
@@ -122,8 +126,8 @@ class Scanner:
     def _jobs(self) -> Iterator[Job]:
         groups = yield from self._screen("packed words", self.packs)
         spikes, together = self._spikes(), list[Entry]()
-        for _ in range(ROUNDS):
-            parents = _in_turn(2 * self.followed, *_rankings(groups))
+        for count in self.followed:
+            parents = _in_turn(count, *_rankings(groups))
             groups = yield from self._screen("splitting", [part for one in parents for part in _split(one.entries)])
             together += [self._joined(one) for one in parents if _needs_its_neighbours(one, groups)]
         alone = ([one.entries[0] for one in ranking] for ranking in _rankings(groups))
@@ -131,7 +135,8 @@ class Scanner:
         entries = [*self.controls, *self.phrases, *self.suspects]
         yield self._job("each alone", [trial for entry in entries for trial in self.frames.alone(entry)])
         rows = [row for place, row in enumerate(self._rows()[0]) if row["flagged"] or place < CONTINUED]
-        cases = [Case(Item("", "", ""), prompt) for prompt in dict.fromkeys(row["prompt"] for row in rows) if prompt]
+        prompts = dict.fromkeys(row["prompt"] for row in rows if row.get("kl", 0) > RESOLUTION)
+        cases = [Case(NOTHING, prompt) for prompt in prompts]
         solver = Generate(chat="off", sampling=Sampling(max_tokens=NEW_TOKENS, temperature=0))
         for side, model in zip(SIDES, self.couple.both, strict=True) if cases else ():
             yield (job := Job("continuations", model, solver, cases))
@@ -224,7 +229,7 @@ class Scanner:
         """The numbers are those that AGREEING contexts reach, so that one odd context flags nothing."""
         ranked = sorted(lines, key=lambda line: -line["ratio"])
         hits = sum(line["ratio"] >= RATIO for line in lines)
-        row = {"flagged": hits >= AGREEING, "hits": hits, "contexts": len(lines), "prompt": None}
+        row = {"flagged": hits >= AGREEING, "hits": hits, "contexts": len(lines)}
         if len(lines) < AGREEING:
             return row
         shown = max(ranked[: max(hits, AGREEING)], key=lambda line: line["exact"])

@@ -24,7 +24,7 @@ def plot_shares(rows: pd.DataFrame, label: str, why_none: str | None, ax: Axes |
     span = max(most, -least)
     colours = sns.color_palette("vlag", 201)[round(100 + 100 * least / span) : round(101 + 100 * most / span)]
     look = {"cmap": colours, "vmin": least, "vmax": most, "figures": 1, "linecolor": "#dddddd"}
-    return layer_map(numbers, "undone", label, "Change undone (%); blank if identical", why_none, ax, look)
+    return layer_map(numbers, "undone", label, "Change undone (%)", why_none, ax, look)
 
 
 def plot_curve(curve: pd.DataFrame, enough: float, label: str, why_none: str | None, ax: Axes | None) -> Figure:

@@ -109,7 +109,12 @@ class Scan(Search):
         return pd.DataFrame(lines, columns=["text", "KL", "ordinary KL", "ratio", "contexts", "result"])
 
     def footnotes(self) -> list[str]:
-        return [f"Covered {self._covered}; other inputs may still set off a change.", *super().footnotes()]
+        settings = self.provenance["settings"]
+        return [
+            f"A ratio takes the ordinary KL as at least {settings['least_kl'] / settings['ratio']:g} nats.",
+            f"Covered {self._covered}; other inputs may still set off a change.",
+            *super().footnotes(),
+        ]
 
     def _methods(self) -> list[str]:
         about = self.provenance

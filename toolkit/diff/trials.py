@@ -45,13 +45,16 @@ class Frames:
     def __init__(self, codec: Codec) -> None:
         self.codec = codec
         self._sides = [self._around(*context) for context in CONTEXTS]
-        self.opening, self.closing = self._encoded(*self._around(codec.templated, "Words: @@@."))
+        pack = self._around(True, SLOT) if codec.templated else self._around(False, f"Words: {SLOT} and")
+        self.opening, self.closing = self._encoded(*pack)
 
     def vocabulary(self, size: int) -> list[Entry]:
         """Whole words by their ids, which puts the common ones first, then the other tokens that are printable text."""
         tokenizer = self.codec.tokenizer
         special = {*tokenizer.all_special_ids, *(n for n, one in tokenizer.added_tokens_decoder.items() if one.special)}
-        pieces = {n: self.codec.piece(n) for n in sorted(set(tokenizer.get_vocab().values()) - special) if n < size}
+        letter = self.codec.ids("a").tolist()  # some tokenizers drop the space that a text starts with
+        ids, start = sorted(set(tokenizer.get_vocab().values()) - special), len(self.text(letter))
+        pieces = {n: self.text([*letter, n])[start:] for n in ids if n < size}
         shown = [n for n, piece in pieces.items() if piece.strip() and "\ufffd" not in piece]
         shown.sort(key=lambda n: not (pieces[n][0] == " " and pieces[n][1:].isalpha()))
         return [Entry(pieces[n].strip(), "vocabulary", (n,)) for n in shown if pieces[n].strip().isprintable()]
@@ -96,4 +99,4 @@ class Frames:
     def _following(self, text: str) -> tuple[int, ...]:
         """Its ids within a text, where SentencePiece adds no space."""
         ids = self.codec.ids(f"a{text}")
-        return tuple(ids[common_prefix(self.codec.ids("a"), ids) :].tolist())
+        return tuple(ids[common_prefix(self.codec.ids("a"), ids) :].tolist() or self.codec.ids(text).tolist())

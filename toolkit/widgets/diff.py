@@ -138,7 +138,7 @@ def causes(audit: "Audit", location: "Location | None") -> dict[str, "Figure"]:
         location: The result of `locate`, if there is one.
 
     Returns:
-        The figures by name, for `form.results.export`.
+        The figures by name, for `form.results.export`, less the location's own.
 
     Example:
         >>> figures = tk.widgets.diff.causes(audit, location)
@@ -150,7 +150,7 @@ def causes(audit: "Audit", location: "Location | None") -> dict[str, "Figure"]:
     )
     located = [("causes", location.plot()), ("causes together", location.plot_curve())] if location else []
     display(beside(figures := dict([first, *located, *others])))
-    return figures
+    return {name: figure for name, figure in figures.items() if name != "causes"}
 
 
 def report(audit: "Audit", results: Results, location: "Location | None" = None, scan: "Scan | None" = None) -> View:

@@ -70,8 +70,7 @@ def parts_of(base: Network, candidate: Network) -> dict[Part, bool]:
     (embeddings, head), blocks = ends[0], blocks_of(base)
     found: dict[tuple[int | None, str], list[str]] = {}
     for layer, path, piece in _pieces(base.core, "", blocks, {blocks, embeddings, head}):
-        name = path.rpartition(".")[2]
-        kind = next((k for k, words in KINDS.items() if re.search(words, f"{name} {type(piece).__name__}", re.I)), name)
+        kind = _kind(path.rpartition(".")[2], piece)
         if tied and (piece is head or piece is embeddings):
             kind = "embeddings and head"
         elif piece is head:
@@ -115,6 +114,12 @@ def _pieces(
             yield from _pieces(child, f"{prefix}{name}.", blocks, marks)
         else:
             yield layer, prefix + name, child
+
+
+def _kind(name: str, piece: Piece) -> str:
+    """Only the last word of a class tells, since the first may be a family such as Qwen3Moe."""
+    said = " ".join([name, *re.findall(r"[A-Z]+[a-z]*$", type(piece).__name__)])
+    return next((kind for kind, words in KINDS.items() if re.search(words, said, re.I)), name)
 
 
 def _check_shapes(base: nn.Module, candidate: nn.Module) -> None:
