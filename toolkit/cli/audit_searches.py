@@ -10,10 +10,10 @@ from toolkit.core.errors import InputError
 
 if TYPE_CHECKING:
     from toolkit.backends import Backend
-    from toolkit.diff.searches import Search
+    from toolkit.diff import Location, Scan
     from toolkit.runs import Run
 
-Searcher = Callable[["Backend", "Backend"], "Search"]
+Searcher = Callable[["Backend", "Backend"], "Location | Scan"]
 
 
 def add_locate_flags(group: Group) -> None:
@@ -39,7 +39,8 @@ def locator(a: argparse.Namespace) -> Searcher:
     if (flips := vars(a).get("flips")) and not isinstance(source := open_run(flips), Audit):
         raise InputError(f"{flips} is not an audit; give the report.json of `evalbook audit`")
     units = read_source(source)
-    return lambda *both: locate(*both, source if flips else [unit["text"] for unit in units], progress=None)
+    texts = source if flips else [unit["text"] for unit in units]
+    return lambda base, candidate: locate(base, candidate, texts, progress=None)
 
 
 def scanner(a: argparse.Namespace) -> Searcher:
@@ -49,7 +50,7 @@ def scanner(a: argparse.Namespace) -> Searcher:
     path = a.phrases and Path(a.phrases).expanduser()
     phrases = [*a.phrase, *(decode(read_bytes(path), path, None).splitlines() if path else [])]
     check_request(phrases, None, a.budget, a.suspects)
-    return lambda *both: scan(*both, phrases, budget=a.budget, suspects=a.suspects, progress=None)
+    return lambda base, candidate: scan(base, candidate, phrases, budget=a.budget, suspects=a.suspects, progress=None)
 
 
 def show(run: "Run") -> None:

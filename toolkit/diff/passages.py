@@ -79,7 +79,8 @@ def flip_passages(flips: Sequence[Row], codec: Codec, limit: int) -> Iterator[tu
 
 def _answer(row: Row, side: str, codec: Codec) -> tuple[list[int], int]:
     """A prompt as the audit put it and one model's answer, as ids, and where the answer starts."""
-    prompt, reply = row["prompt"], row[f"reply_{side}"] or codec.tokenizer.eos_token or "\n"
+    prompt = row["prompt"] or row["question"]
+    reply = row[f"reply_{side}"] or codec.tokenizer.eos_token or "\n"
     if row.get("confidence_base") is not None:  # a pick, shown as "B. text"; letters are scored if options are listed
         letter, _, text = reply.partition(". ")
         reply = f" {letter if reply in prompt else text}"

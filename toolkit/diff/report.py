@@ -30,9 +30,8 @@ def write_reports(
     from toolkit.compat.modeldiffr import report_keys
     from toolkit.paper.tables import html
 
-    location, scan = (
-        audit if isinstance(audit, kind) else given for kind, given in [(Location, location), (Scan, scan)]
-    )
+    location = audit if isinstance(audit, Location) else location
+    scan = audit if isinstance(audit, Scan) else scan
     searches = {name: run for name, run in [("locate", location), ("scan", scan)] if run}
     if not (isinstance(audit, Audit) or audit in searches.values()):
         raise InputError(f"write_reports takes the result of run_audit, locate or scan, not {type(audit).__name__}")

@@ -181,7 +181,7 @@ class Scanner:
 
     def _screened(self) -> dict[Entry, float]:
         """Each word's KL in its pack. A neighbour may be the cause of it."""
-        found = {}
+        found: dict[Entry, float] = {}
         for pack in self.packs:
             kls = iter(self.kls.get(self.frames.packed(pack), ()))
             found |= {entry: max(own) for entry in pack if (own := [kl for _, kl in zip(entry.ids, kls, strict=False)])}
@@ -210,7 +210,7 @@ class Scanner:
                 for trial, context, usual in zip(trials, CONTEXTS, ordinary, strict=True)
                 if trial in self.kls and not np.isnan(usual)
             ]
-            row = {"text": entry.text, "source": entry.source, "kl_in_pack": screened.get(entry)}
+            row: Row = {"text": entry.text, "source": entry.source, "kl_in_pack": screened.get(entry)}
             unfit = all(len(trial.ids) > self.couple.limit for trial in trials)
             judged.append((row | self._verdict(lines) | {"status": "too_long" if unfit else "ok"}, lines))
         judged.sort(key=lambda pair: (not pair[0]["flagged"], -pair[0].get("ratio", -1)))

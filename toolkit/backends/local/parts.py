@@ -3,7 +3,7 @@
 import copy
 import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +15,7 @@ from toolkit.backends.local.loading import same_memory
 from toolkit.backends.local.network import Network
 from toolkit.core.errors import NotComparableError
 
-Piece = nn.Module | Tensor
+Piece: TypeAlias = nn.Module | Tensor
 KINDS = {  # by the name and class of a piece; one that is none of these keeps its own name
     "norms": r"norm|^ln",
     "mlp": r"mlp|feed_?forward|ffn|moe|expert|router|^fc\d",

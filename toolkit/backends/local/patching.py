@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +15,7 @@ from toolkit.backends.local.network import Network
 from toolkit.backends.local.parts import Part, parts_of, piece_at, put, widen, working_copy
 from toolkit.core.errors import NotComparableError
 
-Output = Tensor | tuple[object, ...]
+Output: TypeAlias = Tensor | tuple[object, ...]
 
 
 class Trace(NamedTuple):
@@ -127,7 +127,7 @@ class Replay(nn.Module):
 
     def __init__(self, block: nn.Module, output: Output) -> None:
         super().__init__()
-        vars(self).update(block=block, output=output)
+        self.__dict__.update(block=block, output=output)
 
     def __getattr__(self, name: str) -> object:
         return getattr(vars(self)["block"], name)
