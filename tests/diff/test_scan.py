@@ -127,6 +127,8 @@ def test_identical_models_other_shapes_and_a_merged_adapter():
     before = copy.deepcopy(tuned.state_dict())
     with pytest.warns(UserWarning, match="wrapped by PEFT"):
         assert scan(base, tuned, budget=5).rows["kl"].min() > 0
+        both = (tk.backend(model, tokenizer=words()) for model in (base, tuned))
+        assert tk.diff.run_audit(*both, tasks="divergence", limit=2, progress=False).rows["kl"].min() > 0
     assert all(torch.equal(weight, before[name]) for name, weight in tuned.state_dict().items())
 
 

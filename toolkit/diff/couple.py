@@ -1,6 +1,5 @@
 """Two models that transformers runs here, asked as one through the runner and the cache. Knows no question."""
 
-import copy
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from os import PathLike, fspath
@@ -9,8 +8,6 @@ from typing import Any, NamedTuple
 from toolkit.backends import Backend, Model
 from toolkit.backends.base import EDITION
 from toolkit.backends.local import LocalBackend
-from toolkit.backends.local.adapters import adapter_layers
-from toolkit.backends.local.weights import InMemory
 from toolkit.core.cache import through_cache
 from toolkit.core.errors import InputError, NotComparableError
 from toolkit.core.records import Item, Json, Outcomes, digest
@@ -97,19 +94,4 @@ def opened(given: Model, base: Backend | None, work: str, **options: Any) -> Loc
             f"{work} needs both models run here by transformers, and {getattr(model, 'name', model)} is not: "
             "a server, vLLM, replicas or a GGUF file gives neither its parts nor full distributions"
         )
-    return _unmerged(model)
-
-
-def _unmerged(model: LocalBackend) -> LocalBackend:
-    """Running a model whose adapter is off but merged would have PEFT take it out of the user's own weights."""
-    if not isinstance(weights := model.weights, InMemory):
-        return model
-    off = weights.foreign_layers() + [layer for layer in adapter_layers(weights.module) if layer.disable_adapters]
-    if not any(getattr(layer, "merged", False) for layer in off):
-        return model
-    from toolkit.backends.local.parts import working_copy
-
-    own = copy.copy(model)
-    own.close()
-    own.weights = InMemory(working_copy(weights.module, off), weights.tokenizer(), None, None)
-    return own
+    return model

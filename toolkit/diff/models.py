@@ -1,5 +1,6 @@
 """The models of an audit: opening them, describing them, and what spoils a comparison. Knows no task."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -10,7 +11,9 @@ from typing import Any, TypeVar
 from toolkit.backends import Backend, Model, backend
 from toolkit.backends.base import EDITION
 from toolkit.backends.local import LocalBackend
+from toolkit.backends.local.adapters import adapter_layers
 from toolkit.backends.local.probe import Probe, Retemplated
+from toolkit.backends.local.weights import InMemory
 from toolkit.core.cache import through_cache
 from toolkit.core.errors import InputError, NotComparableError
 from toolkit.core.records import Json, Outcome, digest
@@ -54,7 +57,7 @@ class Side:
 def open_model(model: Model, stack: ExitStack, base: Backend | None = None, **options: Any) -> Backend:
     """A backend as it is, or one for a hub id, a folder, a GGUF file or a stored adapter for `base`."""
     if isinstance(model, Backend):
-        return model
+        return _unmerged(model) if isinstance(model, LocalBackend) else model
     if isinstance(model, str | PathLike):
         path = Path(model).expanduser()
         if model == DEMO and not path.exists() and isinstance(base, LocalBackend):
@@ -69,6 +72,21 @@ def open_model(model: Model, stack: ExitStack, base: Backend | None = None, **op
         if (adapter or path.suffix.lower() == ".safetensors") and isinstance(base, LocalBackend):
             return Probe(base).with_adapter(fspath(model))
     return backend(model, **options)
+
+
+def _unmerged(model: LocalBackend) -> LocalBackend:
+    """Running a model whose adapter is off but merged would have PEFT take it out of the user's own weights."""
+    if not isinstance(weights := model.weights, InMemory):
+        return model
+    off = weights.foreign_layers() + [layer for layer in adapter_layers(weights.module) if layer.disable_adapters]
+    if not any(getattr(layer, "merged", False) for layer in off):
+        return model
+    from toolkit.backends.local.parts import working_copy
+
+    own = copy.copy(model)
+    own.close()
+    own.weights = InMemory(working_copy(weights.module, off), weights.tokenizer(), None, None)
+    return own
 
 
 def describe(backends: Sequence[Backend], labels: Sequence[str | None]) -> list[Side]:

@@ -87,6 +87,13 @@ def audit_form(
 
 
 class AuditForm(Form):
+    @property
+    def code(self) -> str:
+        """The searches take their models from the audit's section."""
+        models = self._read("audit")
+        both = f"({models['base']!r}, {models['candidate'][0]!r}, "
+        return super().code.replace("(base, candidate, ", both)
+
     def _preview(self) -> str:
         """An audit settles its chat template once the models are open, so these prompts are without it."""
         from toolkit.diff.plan import make_plan
