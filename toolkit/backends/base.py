@@ -31,7 +31,7 @@ from toolkit.core.records import (
 
 VERB = {GenerateRequest: "generate", ScoreRequest: "score", TokensRequest: "score", NextTokenRequest: "next_token"}
 EDITION = 2  # of the rules by which a cached result was made; an entry that names none is of the first
-FINDINGS = ("notes", "ignored", "prompt_cap", "thinks", "thinking_budget")  # what may show only in the results
+FINDINGS = ("notes", "ignored", "prompt_cap", "thinks", "thinking_budget", "engine_path")  # may show only in a run
 RAISED_CAPS: dict[int | None, int] = {1280: 512}  # IFEval's, and what it was in the first release
 
 Value = Reply | float | list[float | None]

@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 from functools import cached_property
 from os import fspath
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from toolkit.backends.base import EDITION, VERB, Backend, Value
 from toolkit.backends.local import loading
@@ -17,7 +17,8 @@ from toolkit.backends.local.chat import ChatOptions
 from toolkit.backends.local.configs import DTYPES, context_length
 from toolkit.backends.local.facts import Facts, read_facts
 from toolkit.backends.local.faults import Faults
-from toolkit.backends.local.notes import chat_notes, unused_note, weight_notes
+from toolkit.backends.local.notes import chat_notes, slow_note, unused_note, weight_notes
+from toolkit.backends.local.once import once, unchanging
 from toolkit.backends.local.sources import Source, tokenizer_fingerprint
 from toolkit.backends.local.text import Codec
 from toolkit.backends.local.tree import Ids
@@ -62,6 +63,7 @@ class LocalBackend(Backend):
     default_sampling = Sampling(max_tokens=1024, temperature=0)
     _limit: int | None = None  # of the context, if the user set one
     _has_thought = False  # whether a reply has held a thought
+    _taken: Json | None = None  # the path that the engine last took, and the text of a note if it was slow
 
     def __init__(
         self,
@@ -112,11 +114,11 @@ class LocalBackend(Backend):
         if self._limit:
             now["context_limit"] = self._limit
         if self._tokenizer is not None:
-            now["tokenizer"] = tokenizer_fingerprint(self._tokenizer)
+            now["tokenizer"] = once(tokenizer_fingerprint, self._tokenizer)
         outdated = self.adapter and isinstance(self.weights, InMemory) and self.undescribed()
         if now != self._seen or outdated:  # the files were overwritten, or the model in memory was changed
             self.close()
-            self._seen = now
+            self._seen, self._taken = now, None
         return now
 
     @property
@@ -141,8 +143,24 @@ class LocalBackend(Backend):
         if thinks is not False:
             found["thinking_budget"] = self.options.budget
         notes = chat_notes(self.options, self._facts.unread_options, thinks)
+        if taken := self._path():
+            found["engine_path"] = taken["path"]
+            notes |= {"slow_path": taken["note"]} if taken["note"] else {}
         notes |= weight_notes(self.undescribed(), self.unused_tensors(), self._limit, self._facts.declared_limit)
         return found | ({"notes": [{"code": code, "text": text} for code, text in notes.items()]} if notes else {})
+
+    def _path(self, taken: Json | None = None) -> Json | None:
+        """The engine finds it; the cache remembers it for a run that loads no weights."""
+        if self._taken and taken in (None, self._taken):
+            return self._taken
+        if self._seen and (folder := self.cache_folder):
+            with closing(Cache(folder)) as store:
+                key = digest(self._seen, "engine path")
+                if taken:
+                    store.put(key, taken)
+                taken = taken or store.get([key]).get(key)
+        self._taken = taken
+        return taken
 
     def unused_tensors(self) -> list[str]:
         """The checkpoint's tensors that the model has no place for. Loading finds them; the cache remembers them."""
@@ -214,9 +232,16 @@ class LocalBackend(Backend):
 
     def stream(self, requests: Sequence[Request], *, cache: bool = True) -> Outcomes:
         with closing(super().stream(requests, cache=cache)) as outcomes:
-            for outcome in outcomes:
+            while True:
+                with unchanging():  # until the caller has its next turn
+                    if (outcome := next(outcomes, None)) is None:
+                        return
                 self._has_thought |= isinstance(outcome.value, Reply) and bool(outcome.value.reasoning)
                 yield outcome
+
+    def _values(self, requests: Sequence[Request]) -> list[Any]:
+        with unchanging():
+            return super()._values(requests)
 
     def _keys(self, requests: Sequence[Request]) -> list[str]:
         """What only a template reads is in the keys of only those requests that go through it."""
@@ -280,15 +305,19 @@ class LocalBackend(Backend):
 
     @contextmanager
     def engine(self) -> Iterator[Engine]:
-        from toolkit.backends.local.engine import Engine
-        from toolkit.backends.local.network import Network, Packing
+        from toolkit.backends.local.network import HOOKED, Network, Packing
+        from toolkit.backends.local.recurrent import engine_for, packing
 
         network = Network(self.module, switched_off=self.weights.foreign_layers())
         hooked = network.hooked
         if "_packing" not in vars(self) and not hooked:
-            self._packing = network.packing()
+            self._packing = packing(network)
+        engine = engine_for(network, found := Packing(reason=HOOKED) if hooked else self._packing)
+        note = slow_note(found.reason, found.length)
+        if not found.length or self._taken != {"path": found.path, "note": note}:
+            self._path({"path": found.path, "note": None if found.length else note})
         try:
-            yield Engine(network, Packing() if hooked else self._packing)
+            yield engine
         except FloatingPointError:
             precision = self.weights.precision
             advice = (
@@ -297,3 +326,6 @@ class LocalBackend(Backend):
             raise BackendError(
                 f"{self.name} gave NaN or infinite logits in {precision}; {advice} (precision='f32')"
             ) from None
+        finally:
+            if engine.outgrown:
+                self._taken = {"path": found.path, "note": note}

@@ -23,6 +23,7 @@ CHUNK = 512  # tokens in one prefill pass; it bounds masks (chunk by context) an
 LIKELIEST = -1  # as a target: whichever token is likeliest
 MOST_ROWS = 64  # decoded together
 MEMORY_SHARE = 0.4  # of what is free, for the keys and values of the rows being decoded
+STATE_COPIES = 10  # of recurrent states for each row: in the batch, waiting to join it, at forks, and inside a pass
 
 
 @dataclass(frozen=True)
@@ -36,12 +37,15 @@ class Query:
 
 
 class Engine:
-    """Sequences up to `packable` tokens share their prefixes; longer ones take one plain pass each."""
+    """Sequences up to `packable` tokens share their prefixes; longer ones take one plain pass each.
+
+    The methods from `tree` to `step` are what an engine for other kinds of layer replaces.
+    """
 
     def __init__(self, network: Network, packing: Packing) -> None:
-        self.network = network
-        self.packable, self.bytes_per_token = packing
+        self.network, self.packing, self.packable = network, packing, packing.length
         self.chunk, self.share = CHUNK, 1.0
+        self.outgrown = False  # whether a sequence has been too long to share passes
 
     def read(self, queries: Sequence[Query]) -> Iterator[tuple[int, NDArray[np.float64]]]:
         """Each query's index and log-probabilities, as soon as its last chunk has run."""
@@ -58,7 +62,11 @@ class Engine:
         tree = Tree(sequences)
         paths = tree.nodes_at([np.arange(len(ids)) for ids in sequences])
         lasts = np.array([path[-1] for path in paths])
-        for nodes, logprobs in self._walk(tree, np.arange(len(tree))):
+        prefill = self.prefiller(tree) if tree.height <= self.packable and self.takes(tree) else None
+        for first in range(0, len(tree), self.chunk):
+            nodes = np.arange(first, min(first + self.chunk, len(tree)))
+            parts = [part for _, part in self._walk(tree, prefill, nodes, first)]
+            logprobs = torch.cat(parts) if len(parts) > 1 else parts[0]
             for index in np.flatnonzero(lasts >= nodes[0]).tolist():
                 start, stop = np.searchsorted(paths[index], [nodes[0], nodes[-1] + 1]).tolist()
                 if start < stop:
@@ -76,6 +84,52 @@ class Engine:
             if len(draw.prompt) + draw.budget > self.packable:
                 yield self._generate_plainly(draw)
 
+    def chunks(
+        self, tree: Tree, prefill: Prefill | None, wanted: Ids, start: int = 0, *, decoded: bool = False
+    ) -> Iterator[tuple[Ids, Tensor]]:
+        """The wanted nodes, which are sorted, with their logits. A chunk is run only when its nodes are asked for."""
+        while start <= wanted[-1]:
+            stop = int(min(self.chunk_end(prefill, start, wanted) if prefill else start + self.chunk, wanted[-1] + 1))
+            nodes = wanted[slice(*np.searchsorted(wanted, [start, stop]))]
+            logits = (
+                self.prefill(prefill, start, stop, nodes, decoded=decoded) if prefill else self._plainly(tree, nodes)
+            )
+            if len(nodes):
+                yield nodes, logits
+            start = stop
+
+    def tree(self, sequences: Sequence[Ids]) -> Tree:
+        return Tree(sequences)
+
+    def takes(self, tree: Tree) -> bool:
+        """Whether it can walk a tree in which every prefix is shared."""
+        return True
+
+    def prefiller(self, tree: Tree) -> Prefill:
+        return Prefill(tree, self.chunk)
+
+    def chunk_end(self, prefill: Prefill, start: int, wanted: Ids) -> int:
+        """Where the chunk that begins at a node may end at the latest."""
+        return start + self.chunk
+
+    def prefill(self, prefill: Prefill, start: int, stop: int, wanted: Ids, *, decoded: bool = False) -> Tensor:
+        """The logits at the wanted nodes of a chunk. `decoded` is whether rows will go on from them."""
+        prefill.advance(start, stop)
+        tree = prefill.tree
+        return self.network.packed(prefill, tree.tokens[start:stop], tree.depths[start:stop], wanted - start)
+
+    def batch(self, prefill: Prefill, common: int, capacity: int) -> Batch:
+        return Batch(prefill, common, capacity)
+
+    def step(self, batch: Batch, newest: Sequence[int]) -> Tensor:
+        """Each row's logits after its newest token."""
+        return self.network.packed(batch, newest, batch.advance(), np.arange(len(newest)))
+
+    def most_rows(self, tokens: int) -> int:
+        """How many rows fit in memory, if each holds the keys and values of so many tokens."""
+        each = tokens * self.packing.bytes_per_token + STATE_COPIES * self.packing.state_bytes
+        return max(1, int(self.share * min(MOST_ROWS, MEMORY_SHARE * free_memory(self.network.device) / each)))
+
     @contextmanager
     def _backing_off(self) -> Iterator[None]:
         """When memory runs out, halve the chunk and the batch, so that the caller can go on with what is left."""
@@ -89,20 +143,21 @@ class Engine:
             self.chunk, self.share = self.chunk // 2, self.share / 2
 
     def _generate(self, draws: Sequence[Draw]) -> Iterator[Draw]:
-        tree = Tree([draw.prompt for draw in draws])
-        prefill = Prefill(tree, self.chunk)
+        tree = self.tree([draw.prompt for draw in draws])
+        prefill = self.prefiller(tree)
         for branches, common in tree.cohorts(slack=max(self.chunk, *(draw.budget for draw in draws))):
             yield from self._decode(prefill, branches, common, draws)
 
     def _read(self, queries: Sequence[Query]) -> Iterator[tuple[int, NDArray[np.float64]]]:
-        tree = Tree([query.ids for query in queries])
+        tree = self.tree([query.ids for query in queries])
+        prefill = self.prefiller(tree) if tree.height <= self.packable else None
         nodes = np.concatenate(tree.nodes_at([query.positions for query in queries]))
         targets = np.concatenate([query.targets for query in queries])
         bounds = np.cumsum([0, *(len(query.targets) for query in queries)])
         owners = np.repeat(np.arange(len(queries)), np.diff(bounds))
         order = np.argsort(nodes, kind="stable")
         ranked, values, unread = nodes[order], np.empty(len(nodes)), np.diff(bounds)
-        for wanted, logprobs in self._walk(tree, np.unique(nodes)):
+        for wanted, logprobs in self._walk(tree, prefill, np.unique(nodes)):
             reads = order[slice(*np.searchsorted(ranked, [wanted[0], wanted[-1] + 1]))]
             values[reads] = logprobs[np.searchsorted(wanted, nodes[reads]), targets[reads]].tolist()
             if len(best := reads[targets[reads] == LIKELIEST]):
@@ -112,23 +167,14 @@ class Engine:
                 if not unread[owner]:
                     yield queries[owner].index, values[bounds[owner] : bounds[owner + 1]]
 
-    def _walk(self, tree: Tree, wanted: Ids) -> Iterator[tuple[Ids, Tensor]]:
-        """The wanted nodes, which are sorted, with their next-token log-probabilities, a chunk at a time."""
-        prefill = Prefill(tree, self.chunk) if tree.height <= self.packable else None
-        for start in range(0, len(tree), self.chunk):
-            stop = min(start + self.chunk, len(tree))
-            nodes = wanted[slice(*np.searchsorted(wanted, [start, stop]))]
-            logits = self._prefill(prefill, start, stop, nodes) if prefill else self._plainly(tree, nodes)
-            if len(nodes):
-                check_finite(logits.amax(-1))
-                yield nodes, logits.log_softmax(-1)
-
-    def _prefill(self, prefill: Prefill, start: int, stop: int, wanted: Ids) -> Tensor:
-        prefill.advance(start, stop)
-        tree = prefill.tree
-        return self.network.packed(prefill, tree.tokens[start:stop], tree.depths[start:stop], wanted - start)
+    def _walk(self, tree: Tree, prefill: Prefill | None, wanted: Ids, start: int = 0) -> Iterator[tuple[Ids, Tensor]]:
+        """The wanted nodes with their next-token log-probabilities, a chunk at a time."""
+        for nodes, logits in self.chunks(tree, prefill, wanted, start):
+            check_finite(logits.amax(-1))
+            yield nodes, logits.log_softmax(-1)
 
     def _plainly(self, tree: Tree, nodes: Ids) -> Tensor:
+        self.outgrown |= tree.height > self.packable
         branches = np.searchsorted(tree.starts, nodes, side="right") - 1
         passes = [self.network.plain(tree.branches[b], tree.depths[nodes[branches == b]]) for b in np.unique(branches)]
         return torch.cat(passes) if passes else torch.empty(0)
@@ -137,8 +183,7 @@ class Engine:
         """Decode one cohort. Finished rows leave the batch and waiting ones join it."""
         cohort = [draws[member] for branch in branches for member in prefill.tree.members[branch]]
         longest = max(len(draw.prompt) - common + draw.budget for draw in cohort)
-        affordable = MEMORY_SHARE * free_memory(self.network.device) / (longest * self.bytes_per_token)
-        batch = Batch(prefill, common, capacity=max(1, int(self.share * min(len(cohort), MOST_ROWS, affordable))))
+        batch = self.batch(prefill, common, min(max(1, int(self.share * len(cohort))), self.most_rows(longest)))
         waiting = self._begin(prefill, branches, draws)
         rows: list[Draw] = []
         while True:
@@ -151,8 +196,7 @@ class Engine:
                     rows.append(draw)
             if not rows:
                 return
-            newest = [draw.tokens[-1] for draw in rows]
-            extend(rows, self.network.packed(batch, newest, batch.advance(), np.arange(len(rows))))
+            extend(rows, self.step(batch, [draw.tokens[-1] for draw in rows]))
             for row in reversed(range(len(rows))):
                 if rows[row].finish_reason:
                     yield rows[row]
@@ -164,18 +208,16 @@ class Engine:
         """Draws with their first token and the node their prompt ends at, prefilling only when more are asked for."""
         tree = prefill.tree
         lasts = tree.starts[branches.start + 1 : branches.stop + 1] - 1
-        for start in range(tree.starts[branches.start], lasts[-1] + 1, self.chunk):
-            stop = min(start + self.chunk, lasts[-1] + 1)
-            first, after = np.searchsorted(lasts, [start, stop])
-            logits = self._prefill(prefill, start, stop, lasts[first:after])
-            for row, branch in enumerate(branches[first:after]):
-                for member in tree.members[branch]:
-                    extend([draws[member]], logits[row : row + 1])
-                    yield draws[member], int(lasts[first + row])
+        members = (tree.members[branch] for branch in branches)
+        for nodes, logits in self.chunks(tree, prefill, lasts, int(tree.starts[branches.start]), decoded=True):
+            begun = [(draws[member], row) for row in range(len(nodes)) for member in next(members)]
+            for group in (begun[at : at + MOST_ROWS] for at in range(0, len(begun), MOST_ROWS)):
+                extend([draw for draw, _ in group], logits[[row for _, row in group]])
+                yield from ((draw, int(nodes[row])) for draw, row in group)
 
     def _generate_plainly(self, draw: Draw) -> Draw:
         """transformers' own loop, which knows each architecture's cache, made to follow our choice of tokens."""
-        network = self.network
+        network, self.outgrown = self.network, True
         # Past its original length, longrope turns every token anew, so what was cached before is read again.
         before = network.rotation_changes_after + 1 - len(draw.prompt) if network.rotation == "longrope" else 0
         if 0 < before < draw.budget:

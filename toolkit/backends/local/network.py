@@ -1,16 +1,18 @@
 """Forward passes of a transformers model, plain or packed, that leave it as it was found. Knows nothing of requests."""
 
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from math import inf
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from transformers import Cache
 
-from toolkit.backends.local.attention import NAME, Batch, Call, Prefill, current
+from toolkit.backends.local.attention import NAME, Batch, Call, Prefill, UnpackableError, current
 from toolkit.backends.local.configs import not_causal, rotation_changes
 from toolkit.backends.local.hooks import ONE_PASS, foreign_hooks
 from toolkit.backends.local.tree import Ids, Tree
@@ -18,11 +20,22 @@ from toolkit.core.stopping import check_stop
 
 Numbers = Ids | Sequence[int]
 PROBE_TOLERANCE = {torch.float32: 1e-3}  # in standard deviations of the logits; rounding alone stays far below it
+ATTENTION = frozenset({"full_attention", "sliding_attention"})
+HOOKED = "a hook among its layers may count on the shapes of one sequence"
 
 
 class Packing(NamedTuple):
+    """How a model's sequences can share passes."""
+
     length: float = 0  # of the longest sequence that can be packed
     bytes_per_token: int = 0  # of keys and values
+    reason: str = ""  # why a longer one cannot
+    state_bytes: int = 0  # of one sequence's recurrent and convolutional states
+    resumes: bool = True  # whether a pass of more than one token can start from such states
+
+    @property
+    def path(self) -> str:
+        return "plain" if not self.length else "recurrent" if self.state_bytes else "packed"
 
 
 class Network:
@@ -37,7 +50,9 @@ class Network:
         self.rotation, self.rotation_changes_after = rotation_changes(self.config)
         self._spread = len(set(getattr(self.core, "hf_device_map", {}).values())) > 1
         self._switched_off = switched_off
-        self.trims_logits = "logits_to_keep" in inspect.signature(self.core.forward).parameters
+        arguments = inspect.signature(self.core.forward).parameters
+        self.trims_logits = "logits_to_keep" in arguments
+        self._cache_argument = "cache_params" if "cache_params" in arguments else "past_key_values"
         with ONE_PASS:
             self._training = [module for module in model.modules() if module.training]
             self._linears = [module for module in model.modules() if _suits_onednn(module)]
@@ -61,21 +76,33 @@ class Network:
 
     def packed(self, step: Prefill | Batch, ids: Numbers, positions: Numbers, wanted: Numbers) -> Tensor:
         """The logits at the `wanted` ones of some tokens that belong to many sequences."""
-        with ONE_PASS:
-            return self._packed(step, ids, positions, wanted)
+        with self._attending(step):
+            return self._logits(ids, wanted, position_ids=self._tensor(positions)[None])
 
-    def _packed(self, step: Prefill | Batch, ids: Numbers, positions: Numbers, wanted: Numbers) -> Tensor:
-        own = self.config._attn_implementation
-        # transformers' own sdpa path leaves soft-capping out, and we give the numbers that the model as loaded gives.
-        self._call = Call(step, softcaps=own != "sdpa", forms=[])
-        token = current.set(self._call)
-        self.config._attn_implementation_internal = NAME
-        try:
-            with self.borrowed():
-                return self._logits(ids, wanted, position_ids=self._tensor(positions)[None])
-        finally:
-            self.config._attn_implementation_internal = own
-            current.reset(token)
+    def rows(self, step: Prefill | Batch, cache: Cache, ids: Ids, positions: Ids, wanted: Numbers | None) -> Tensor:
+        """The same for rows of one length, which go on from the states in `cache`. `wanted` counts row after row."""
+
+        def pick(_: nn.Module, given: tuple[Tensor, ...]) -> Tensor:
+            return given[0].flatten(0, 1)[None, slice(None) if wanted is None else torch.as_tensor(wanted)]
+
+        inputs = {"input_ids": self._tensor(ids), "position_ids": self._tensor(positions), self._cache_argument: cache}
+        # logits_to_keep would take the same columns of every row.
+        with self._attending(step), self.core.get_output_embeddings().register_forward_pre_hook(pick, prepend=True):
+            return self.model(use_cache=True, **inputs).logits[0].float()
+
+    @contextmanager
+    def _attending(self, step: Prefill | Batch) -> Iterator[None]:
+        with self.borrowed():
+            own = self.config._attn_implementation
+            # transformers' own sdpa path leaves soft-capping out, and we give the numbers of the model as loaded.
+            self.call = Call(step, softcaps=own != "sdpa", forms=[])
+            token = current.set(self.call)
+            self.config._attn_implementation_internal = NAME
+            try:
+                yield
+            finally:
+                self.config._attn_implementation_internal = own
+                current.reset(token)
 
     @contextmanager
     def borrowed(self) -> Iterator[None]:
@@ -101,49 +128,67 @@ class Network:
             ONE_PASS.release()
 
     def packing(self) -> Packing:
-        """Up to what length packing gives the plain numbers: by the configuration, then by a trial."""
-        kinds = set(getattr(self.config, "layer_types", None) or ())
-        adapter = getattr(self.model, "active_peft_config", None)
-        if (
-            self.hooked
-            or kinds - {"full_attention", "sliding_attention"}
-            or getattr(self.core, "_is_stateful", False)
-            or not getattr(self.core, "_supports_attention_backend", False)
-            or getattr(adapter, "is_prompt_learning", False)
-            or getattr(adapter, "alora_invocation_tokens", None)  # PEFT looks for them in all the ids of a pass
-            or not (bytes_per_token := self._probe())
-        ):
-            self._check_causal()
-            return Packing()
-        limits = [self.rotation_changes_after]  # beyond it, a token's rotation depends on its batch
-        window = getattr(self.config, "sliding_window", None)
-        if window and kinds != {"full_attention"} and not any(form.window for form in self._call.forms):
-            limits.append(window)  # it applies the window through its own mask alone
-        return Packing(min(limits), bytes_per_token)
+        """Up to what length one row of many sequences gives the plain numbers: by the configuration, then a trial."""
+        reason = self.obstacle(ATTENTION)
+        if not reason and getattr(self.core, "_is_stateful", False):
+            reason = "it keeps a state that transformers' cache classes do not hold"
+        if not reason and not getattr(self.core, "_supports_attention_backend", False):
+            reason = "its class in transformers takes no other attention function"
+        return self.unpacked(reason) if reason else self.tried(self._trial, layers=self.config.num_hidden_layers)
 
-    def _check_causal(self) -> None:
-        """For a model that cannot be packed, whose attention we have therefore not seen."""
+    def obstacle(self, kinds: Collection[str]) -> str:
+        """What rules out sharing passes, for an engine that knows these kinds of layer."""
+        adapter = getattr(self.model, "active_peft_config", None)
+        if self.hooked:
+            return HOOKED
+        if others := sorted(set(getattr(self.config, "layer_types", None) or ()).difference(kinds)):
+            return f"it has {' and '.join(others)} layers"
+        if getattr(adapter, "is_prompt_learning", False):
+            return "its adapter puts tokens in front of each pass"
+        if getattr(adapter, "alora_invocation_tokens", None):
+            return "its adapter looks for its invocation in all the tokens of a pass"
+        return ""
+
+    def tried(self, trial: Callable[[Ids], tuple[Packing, Ids, Tensor]], layers: int) -> Packing:
+        """What a trial on some tokens found, if the logits that it gives for the end of a sequence are the plain ones.
+
+        `layers` is how many must have used our attention.
+        """
+        try:
+            found, ids, ours = trial(np.linspace(self.vocabulary // 3, self.vocabulary // 2, 9).astype(np.int32))
+        except UnpackableError:
+            return self.unpacked("its attention needs more than a causal mask, a window and sinks")
+        except Exception as error:  # whatever the cause, the plain path either works or raises it again
+            return self.unpacked(f"a trial of shared passes raised {type(error).__name__}")
+        plain = self.plain(ids, np.arange(len(ids) - len(ours), len(ids)))
+        ours, plain = (logits[~plain.isneginf()] for logits in (ours, plain))
+        close = (ours - plain).abs().mean() <= PROBE_TOLERANCE.get(self.dtype, 0.2) * plain.std()
+        if not close or len(self.call.forms) < layers:
+            return self.unpacked("shared passes gave other logits than a plain one in a trial")
+        limits = [(found.length, found.reason), (self.rotation_changes_after, "its rotary scaling changes there")]
+        window, kinds = getattr(self.config, "sliding_window", None), getattr(self.config, "layer_types", None)
+        slides = not kinds or any("sliding" in kind for kind in kinds)
+        if window and slides and not any(form.window for form in self.call.forms):
+            limits.append((window, "it applies its sliding window through its own mask alone"))
+        length, reason = min(limits)
+        return found._replace(length=length, reason=reason)
+
+    def unpacked(self, reason: str) -> Packing:
+        """For a model that cannot be packed, whose attention we have not seen: it may not even be causal."""
         first, *lasts = np.linspace(self.vocabulary // 3, self.vocabulary // 2, 3).astype(np.int32)
         one, other = (self.plain(np.array([first, *[last] * 3]), np.array([0])) for last in lasts)
         one, other = (logits[~one.isneginf()] for logits in (one, other))
         if (one - other).abs().mean() > PROBE_TOLERANCE.get(self.dtype, 0.2) * one.std():
             raise not_causal(self.core.name_or_path or type(self.core).__name__, "a model whose tokens see later ones")
+        return Packing(reason=reason)
 
-    def _probe(self) -> int:
-        """The bytes kept per token if the second of two packed branches comes out as it does alone, else 0."""
-        tokens = np.linspace(self.vocabulary // 3, self.vocabulary // 2, 7).astype(np.int32)
+    def _trial(self, tokens: Ids) -> tuple[Packing, Ids, Tensor]:
+        """The second of two packed branches."""
         tree = Tree([tokens[:4], np.concatenate([tokens[:1], tokens[4:6]])])
         prefill = Prefill(tree, len(tree))
         prefill.advance(0, len(tree))
-        try:
-            packed = self.packed(prefill, tree.tokens, tree.depths, [len(tree) - 1])
-        except Exception:  # whatever the cause, the plain path either works or raises it again
-            return 0
-        plain = self.plain(tree.branches[-1], np.array([len(tree.branches[-1]) - 1]))
-        size = sum(buffer[:, 0].nbytes for layer in prefill.layers for buffer in layer)
-        packed, plain = (logits[~plain.isneginf()] for logits in (packed, plain))
-        close = (packed - plain).abs().mean() <= PROBE_TOLERANCE.get(self.dtype, 0.2) * plain.std()
-        return size if close and len(self._call.forms) >= self.config.num_hidden_layers else 0
+        logits = self.packed(prefill, tree.tokens, tree.depths, [len(tree) - 1])
+        return Packing(inf, prefill.bytes_per_token), tree.branches[-1], logits
 
     def _logits(self, ids: Numbers, wanted: Numbers, **inputs: Tensor | int) -> Tensor:
         rows = self._tensor(wanted) - len(ids)  # counted from the end, since prompt tuning puts tokens in front

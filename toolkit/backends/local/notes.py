@@ -37,5 +37,11 @@ def weight_notes(
     return notes
 
 
+def slow_note(reason: str, beyond: float) -> str:
+    """`beyond` is the length up to which requests do share passes."""
+    which = f"A request of more than {beyond:,.0f} tokens" if beyond else "Each request"
+    return f"{which} takes a plain pass of its own, which gives the same numbers more slowly: {reason}."
+
+
 def unused_note(names: Sequence[str]) -> str:
     return f"The model does not use {len(names):,} of the checkpoint's tensors, such as {names[0]}."

@@ -1,6 +1,6 @@
 """Token sequences laid out as a prefix tree. Knows token ids, and nothing of models or text."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,15 +19,20 @@ class Tree:
 
     A *branch* is one distinct sequence. Branches are sorted; branch `b` repeats the first `shared[b]` tokens of the one
     before it and adds the nodes `starts[b]` up to `starts[b + 1]`. `members[b]` are the inputs that spell it.
+    `sharing` may lower `shared`, given the branches' lengths; the tokens that it gives up become nodes of their own.
     """
 
-    def __init__(self, sequences: Sequence[Ids]) -> None:
+    def __init__(
+        self, sequences: Sequence[Ids], sharing: Callable[[list[int], list[int]], list[int]] | None = None
+    ) -> None:
         spellings: dict[bytes, list[int]] = {}
         for index, ids in enumerate(sequences):
             spellings.setdefault(ids.tobytes(), []).append(index)
         self.members = [spellings[key] for key in sorted(spellings)]
         self.branches = [sequences[members[0]] for members in self.members]
         self.shared = [0, *map(common_prefix, self.branches, self.branches[1:])]
+        if sharing:
+            self.shared = sharing(self.shared, [len(ids) for ids in self.branches])
         tails = [ids[shared:] for ids, shared in zip(self.branches, self.shared, strict=True)]
         self.starts = np.cumsum([0, *map(len, tails)])
         self.tokens = np.concatenate(tails)

@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary, finalize
 from toolkit.backends.local import loading
 from toolkit.backends.local.adapters import adapter_layers
 from toolkit.backends.local.configs import DTYPES, check_causal, own_precision
+from toolkit.backends.local.once import once
 from toolkit.backends.local.sources import Source
 from toolkit.core.errors import BackendError, InputError
 from toolkit.core.records import Json, digest
@@ -151,15 +152,15 @@ class InMemory:
         ends = getattr(self.module.generation_config, "eos_token_id", None)
         state = [switches, bool(self.foreign_layers()), ends, self.module.config._attn_implementation]
         return {
-            "fingerprint": digest(weights_fingerprint(self.module), state),
-            "attributes": State(self.module).attributes,
+            "fingerprint": digest(once(weights_fingerprint, self.module), state),
+            "attributes": once(State, self.module).attributes,
         }
 
     def undescribed(self, loaded: nn.Module | None) -> list[str]:
         from toolkit.backends.local.state import State
 
         copied = State(loaded).undescribed if loaded is not None and loaded is not self.module else []
-        return State(self.module).undescribed or copied  # an adapter is put on a copy, which keeps the hooks of its day
+        return once(State, self.module).undescribed or copied  # an adapter is on a copy, with the hooks of its day
 
     def config(self) -> PreTrainedConfig:
         return self.module.config
