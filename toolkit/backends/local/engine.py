@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 
 import numpy as np
-import psutil
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -14,6 +13,7 @@ from transformers.modeling_outputs import CausalLMOutput
 
 from toolkit.backends.local.attention import Batch, Prefill
 from toolkit.backends.local.draws import Draw, check_finite, extend
+from toolkit.backends.local.memory import free_memory
 from toolkit.backends.local.network import Network, Packing
 from toolkit.backends.local.tree import Ids, Tree
 from toolkit.core.errors import BackendError
@@ -134,7 +134,8 @@ class Engine:
     def _backing_off(self) -> Iterator[None]:
         """When memory runs out, halve the chunk and the batch, so that the caller can go on with what is left."""
         try:
-            yield
+            with self.network.projections.packing() if self.share == 1 else nullcontext():
+                yield
         except (RuntimeError, MemoryError) as error:
             if isinstance(error, RuntimeError) and not re.search("out of memory|can't allocate memory", str(error)):
                 raise
@@ -253,7 +254,3 @@ class Engine:
                 logits_processor=[choose],
                 stopping_criteria=[finished],
             )
-
-
-def free_memory(device: torch.device) -> int:
-    return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available

@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from math import inf
 from typing import NamedTuple
 
@@ -15,6 +14,7 @@ from transformers import Cache
 from toolkit.backends.local.attention import NAME, Batch, Call, Prefill, UnpackableError, current
 from toolkit.backends.local.configs import not_causal, rotation_changes
 from toolkit.backends.local.hooks import ONE_PASS, foreign_hooks
+from toolkit.backends.local.projections import Projections
 from toolkit.backends.local.tree import Ids, Tree
 from toolkit.core.stopping import check_stop
 
@@ -31,7 +31,13 @@ class Packing(NamedTuple):
     bytes_per_token: int = 0  # of keys and values
     reason: str = ""  # why a longer one cannot
     state_bytes: int = 0  # of one sequence's recurrent and convolutional states
-    resumes: bool = True  # whether a pass of more than one token can start from such states
+    stepped: float = 0  # up to how many tokens go on from such states one at a time
+    pads: bool = False  # whether the states are all of convolutions, and so can be read from a padded row
+
+    @property
+    def resumes(self) -> bool:
+        """Whether a pass of more than one token can start from a state."""
+        return self.stepped < inf
 
     @property
     def path(self) -> str:
@@ -55,7 +61,7 @@ class Network:
         self._cache_argument = "cache_params" if "cache_params" in arguments else "past_key_values"
         with ONE_PASS:
             self._training = [module for module in model.modules() if module.training]
-            self._linears = [module for module in model.modules() if _suits_onednn(module)]
+            self.projections = Projections(model)
 
     def plain(self, ids: Ids, positions: Ids) -> Tensor:
         """The logits at some positions of one sequence, by the model's own attention."""
@@ -114,16 +120,17 @@ class Network:
                 module.training = False
             for module in self._switched_off:
                 module._disable_adapters = True
-            for module in self._linears:
-                module.forward = partial(_onednn_linear, module)
+            for module, forward in self.projections.forwards.items():
+                vars(module)["forward"] = forward
             with torch.no_grad():
                 yield
+                self.projections.after_pass()
         finally:
             for module in self._training:
                 module.training = True
             for module in self._switched_off:
                 module._disable_adapters = False
-            for module in self._linears:
+            for module in self.projections.forwards:
                 vars(module).pop("forward", None)
             ONE_PASS.release()
 
@@ -207,22 +214,3 @@ def input_device(model: nn.Module) -> torch.device:
     embeddings = model.get_input_embeddings()
     runs_on = getattr(getattr(embeddings, "_hf_hook", None), "execution_device", None)
     return embeddings.weight.device if runs_on is None else torch.device(runs_on)
-
-
-def _suits_onednn(module: nn.Module) -> bool:
-    return (
-        type(module) is nn.Linear
-        and "forward" not in vars(module)
-        and type(module.weight) is nn.Parameter
-        and module.weight.is_cpu
-        and module.weight.dtype == torch.float32
-        and torch.backends.mkldnn.is_available()
-        and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-    )
-
-
-def _onednn_linear(module: nn.Linear, inputs: Tensor) -> Tensor:
-    """torch sends f32 products to MKL, which runs at half of oneDNN's rate on AMD processors."""
-    if not inputs.numel():
-        return nn.functional.linear(inputs, module.weight, module.bias)
-    return torch.ops.mkldnn._linear_pointwise(inputs, module.weight, module.bias, "none", [], "")

@@ -56,7 +56,8 @@ class Probe:
         """Whether this one's device has room to run all these models, given with their numbers of parameters."""
         import torch
 
-        from toolkit.backends.local.engine import CHUNK, free_memory
+        from toolkit.backends.local.engine import CHUNK
+        from toolkit.backends.local.memory import free_memory
 
         sizes = dict(probe._backend.weights.footprint(count) for probe, count in others)
         logits = len(others) * 3 * CHUNK * self.codec.size * 4

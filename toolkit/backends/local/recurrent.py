@@ -15,14 +15,17 @@ from transformers.cache_utils import CacheLayerMixin
 
 from toolkit.backends.local.attention import Batch, Form, Prefill
 from toolkit.backends.local.engine import Engine
+from toolkit.backends.local.kernels import swapped, swaps
 from toolkit.backends.local.network import ATTENTION, Network, Packing
 from toolkit.backends.local.recurrent_cache import State, StateCache, joined, row_of
-from toolkit.backends.local.segments import ROOT, Forks, Segment, affordable, passes
+from toolkit.backends.local.scans import fitted, mixers
+from toolkit.backends.local.segments import ROOT, Forks, Limits, Segment, affordable, passes
 from toolkit.backends.local.tree import Ids, Tree
 
 RECURRENT = frozenset({"linear_attention", "conv", "hybrid", "hybrid_sliding"})  # as configurations name layers
 STATELESS = frozenset({"mlp", "moe"})
 SPAN = 4  # passes' worth of nodes in a chunk: the more segments it holds, the better they fill passes
+SHORT = 4  # tokens, which a CPU steps through in less time than a scan takes, since that pads each row
 LONGEST_WHOLE = 8192  # tokens in one pass with attention, whose masks grow with the square of that
 
 
@@ -50,12 +53,15 @@ class Segments(Prefill):
             self.cache = StateCache(network.config)
         else:
             self.cache.load(joined([self.states[row.parent] for row in rows]))
-        read = np.isin(nodes, wanted)
+        read, padding = np.isin(nodes, wanted), [max(0, length - len(row)) for row in rows]
+        self.cache.padding = (
+            padding if any(count and row.continued for count, row in zip(padding, rows, strict=True)) else None
+        )
         logits = network.rows(self, self.cache, self.tree.tokens[grid], self.tree.depths[grid], places[read])
-        state = self.cache.state()
+        state, self.cache.padding = self.cache.state(), None
         for place, row in enumerate(rows):
             if row.continued or len(row) > length:
-                self.states[row.start + length - 1] = row_of(state, place)
+                self.states[int(grid[place, -1])] = row_of(state, place)
             if row.cut:
                 del self.states[row.parent]
         return nodes[read], logits
@@ -100,6 +106,10 @@ class Rows(Batch):
 class RecurrentEngine(Engine):
     """No more states are held than a few for each row that fits in memory."""
 
+    def __init__(self, network: Network, packing: Packing) -> None:
+        super().__init__(network, packing)
+        self._mixers, self._swaps = mixers(network.model), swaps(network.model)
+
     def tree(self, sequences: Sequence[Ids]) -> Tree:
         return Tree(sequences, partial(affordable, states=self.most_rows(0), resumes=self.packing.resumes))
 
@@ -127,15 +137,23 @@ class RecurrentEngine(Engine):
     ) -> Tensor:
         prefill.advance(start, stop)
         segments = prefill.forks.segments(start, stop, wanted if decoded else wanted[:0])
-        planned = passes(segments, self.chunk, prefill.rows, self.packing.resumes)
-        nodes, logits = zip(*(prefill.run(self.network, *one, wanted) for one in planned), strict=True)
+        packing, on_cpu, nodes, logits = self.packing, self.network.device.type == "cpu", [], []
+        # An accelerator pays by the pass, so there any rows go together. A CPU pays for each row of a scan.
+        overhang = 0 if packing.pads else SHORT if on_cpu or not packing.resumes else inf
+        for rows, length in passes(segments, Limits(self.chunk, prefill.rows, packing.stepped, overhang, packing.pads)):
+            stepping = length == 1
+            with fitted(self._mixers, 16 if on_cpu else 64, stepping=stepping), swapped(self._swaps * stepping):
+                read, found = prefill.run(self.network, rows, length, wanted)
+            nodes.append(read)
+            logits.append(found)
         return torch.cat(logits)[np.argsort(np.concatenate(nodes))] if len(logits) > 1 else logits[0]
 
     def batch(self, prefill: Segments, common: int, capacity: int) -> Rows:  # type: ignore[override]
         return Rows(prefill, common, capacity)
 
     def step(self, batch: Rows, newest: Sequence[int]) -> Tensor:  # type: ignore[override]
-        return batch.run(self.network, newest)
+        with swapped(self._swaps):
+            return batch.run(self.network, newest)
 
 
 def packing(network: Network) -> Packing:
@@ -154,20 +172,23 @@ def engine_for(network: Network, found: Packing) -> Engine:
 
 def _trial(network: Network, tokens: Ids) -> tuple[Packing, Ids, Tensor]:
     """The second of two branches, which goes on from a copied state by several tokens, and then by one."""
-    tree = Tree([tokens[:5], np.concatenate([tokens[:3], tokens[5:]])])
-    prefill, wanted = Segments(tree, len(tree), rows=2), np.arange(5, len(tree))
+    tree = Tree([tokens[:6], np.concatenate([tokens[:3], tokens[6:]])])
+    prefill = Segments(tree, len(tree), rows=2)
     prefill.advance(0, len(tree))
-    prefill.run(network, [Segment(ROOT, 0, 3, continued=True)], 3, wanted)
-    size = sum(tensor.nbytes for tensor in prefill.states[2])
-    # Mamba's scan ignores the state that it is given. Rounding could hide that, but it cannot hide a NaN.
-    spoiled = [tensor.fill_(torch.nan) for tensor in prefill.cache.state("recurrent")]
-    prefill.states[0] = prefill.cache.state()
-    _, logits = prefill.run(network, [Segment(0, 3, 5, continued=False)], 2, np.array([4]))
+    with fitted(mixers(network.model), 64, stepping=False):
+        prefill.run(network, [Segment(ROOT, 0, 3, continued=True)], 3, np.array([2]))
+        size = sum(tensor.nbytes for tensor in prefill.states[2])
+        # Mamba's scan ignores the state that it is given. Rounding could hide that, but it cannot hide a NaN.
+        spoiled = [tensor.fill_(torch.nan) for tensor in prefill.cache.recurrent()]
+        prefill.states[2] = prefill.cache.state()
+        _, logits = prefill.run(network, [Segment(2, 3, 5, continued=False)], 2, np.array([4]))
     resumes = not spoiled or bool(logits.isnan().any())
 
     prefill = Segments(tree, len(tree), rows=2)
-    found = Packing(inf, state_bytes=size, resumes=resumes)
-    logits = RecurrentEngine(network, found).prefill(prefill, 0, len(tree), wanted[-2:], decoded=True)
+    found = Packing(inf, state_bytes=size, stepped=0 if resumes else inf, pads=not spoiled)
+    logits = RecurrentEngine(network, found).prefill(prefill, 0, len(tree), np.arange(len(tree))[-2:], decoded=True)
+    if spoiled and resumes and network.device.type == "cpu":
+        found = found._replace(stepped=SHORT)
     if prefill.layers and not resumes:
         found = found._replace(length=LONGEST_WHOLE, reason="its recurrent layers cannot read a prompt in chunks")
     return found._replace(bytes_per_token=prefill.bytes_per_token), tree.branches[-1], logits

@@ -3,11 +3,13 @@
 Knows trees, and nothing of models or tensors.
 """
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
+from math import inf
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,7 +27,7 @@ class Segment:
     parent: int
     start: int
     stop: int
-    continued: bool  # whether its last state is needed, which padding would spoil
+    continued: bool  # whether its last state is needed
     cut: bool = False  # whether it has shrunk, so that no other segment has its parent
 
     def __len__(self) -> int:
@@ -59,30 +61,32 @@ class Forks:
         ]
 
 
-def passes(segments: list[Segment], tokens: int, rows: int, resumes: bool) -> Iterator[tuple[list[Segment], int]]:
+class Limits(NamedTuple):
+    """Of a pass."""
+
+    tokens: int
+    rows: int
+    stepped: float  # the longest segment that goes on from a state a token at a time
+    overhang: float  # the most tokens that a pass may leave of a segment which it could hold whole
+    pads: bool  # whether a row may be padded even if its last state is needed
+
+
+def passes(segments: list[Segment], limits: Limits) -> Iterator[tuple[list[Segment], int]]:
     """Rows, and the length to which each is cut or padded. A pass has either first nodes only, or none.
 
-    Segments that others wait for go first, so that the rest can go together. Unless the model `resumes`, a first
-    segment is run whole and any other a token at a time.
+    Segments that others wait for go first, so that the rest can go together.
     """
     children: dict[int, list[Segment]] = {}
     for segment in segments:
         children.setdefault(segment.parent, []).append(segment)
     ready = [one for parent in list(children) if parent < segments[0].start for one in children.pop(parent)]
     while ready:
-        roots = [one for one in ready if one.parent == ROOT]
-        if resumes:
-            chosen, length = _fullest(
-                roots or [one for one in ready if one.stop - 1 in children] or ready, tokens, rows
-            )
-        elif roots:
-            length = max(map(len, roots))
-            chosen = [one for one in roots if _reach(one) >= length][: min(rows, max(1, tokens // length))]
-            length = max(map(len, chosen))
+        awaited = [one for one in ready if one.stop - 1 in children] or ready
+        if long := [one for one in ready if one.parent == ROOT] or [o for o in awaited if len(o) > limits.stepped]:
+            chosen, length = _fullest(long, limits)
         else:
-            chosen, length = ready[: min(rows, tokens)], 1
-        chosen.sort(key=lambda one: one.start)
-        yield chosen, length
+            chosen, length = [one for one in ready if len(one) <= limits.stepped][: min(limits[:2])], 1
+        yield sorted(chosen, key=lambda one: one.start), length
         for one in chosen:
             one.start = min(one.start + length, one.stop)
             one.parent, one.cut = one.start - 1, True
@@ -91,21 +95,23 @@ def passes(segments: list[Segment], tokens: int, rows: int, resumes: bool) -> It
         ready = [one for one in ready if one.start < one.stop]
 
 
-def _fullest(segments: list[Segment], tokens: int, rows: int) -> tuple[list[Segment], int]:
-    """The pass that holds the most, of the segments that are nearest to its length."""
-    reaches = sorted(map(_reach, segments))
+def _fullest(segments: list[Segment], limits: Limits) -> tuple[list[Segment], int]:
+    """The pass that holds the most, of the segments nearest to its length. If all others are stepped, it has no cap."""
+    longest = limits.tokens if limits.stepped < inf else max(map(len, segments))
+
+    def reach(one: Segment) -> int:
+        """The length of the longest pass that it can fill."""
+        return len(one) + (max(PADDING, len(one) // 4) if limits.pads or not one.continued else 0)
+
+    reaches, lengths = sorted(map(reach, segments)), sorted(min(len(one), longest) for one in segments)
 
     def count(length: int) -> int:
-        return min(len(reaches) - bisect_left(reaches, length), tokens // length, rows)
+        fitting = bisect_right(lengths, length + limits.overhang) - bisect_left(reaches, length)
+        return min(fitting, max(1, limits.tokens // length), limits.rows)
 
-    length = max({min(len(one), tokens) for one in segments}, key=lambda length: (count(length) * length, length))
-    fitting = sorted((one for one in segments if _reach(one) >= length), key=lambda one: abs(len(one) - length))
-    return fitting[: count(length)], length
-
-
-def _reach(segment: Segment) -> int:
-    """The length of the longest pass that it can fill."""
-    return len(segment) + (0 if segment.continued else max(PADDING, len(segment) // 4))
+    length = max(set(lengths), key=lambda length: (count(length) * length, length))
+    fitting = [one for one in segments if length <= reach(one) and min(len(one), longest) <= length + limits.overhang]
+    return sorted(fitting, key=lambda one: abs(len(one) - length))[: count(length)], length
 
 
 def affordable(shared: list[int], lengths: list[int], *, states: int, resumes: bool) -> list[int]:

@@ -1,0 +1,86 @@
+"""One step of a convolution and of the delta rule, for a CPU. Knows tensors, and no model.
+
+Every hybrid in transformers calls these two by the same names, which stand for CUDA libraries. Its stand-ins for a CPU
+copy each state several times a step, which is much of the cost of decoding; ours work in place.
+"""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers.activations import ACT2FN
+
+from toolkit.backends.local.attention import current
+from toolkit.backends.local.hooks import ONE_PASS
+
+Swap = tuple[dict[str, Any], str, Callable[..., Any], Callable[..., Any]]  # a file's names, one of them, theirs, ours
+
+
+def causal_conv1d_update(
+    inputs: Tensor, state: Tensor, weight: Tensor, bias: Tensor | None = None, activation: str | None = None
+) -> Tensor:
+    """`inputs` and `state` are rows, channels, tokens."""
+    window = torch.cat([state.mT, inputs.mT], dim=1)
+    if state.stride(1) != 1:  # with channels innermost, every operation here runs over long vectors
+        state.set_(state.mT.contiguous().mT)
+    state.mT.copy_(window[:, 1:])
+    output = (window[:, -weight.shape[1] :] * weight.T.contiguous()).sum(1, keepdim=True)
+    output = output if bias is None else output + bias
+    return (ACT2FN[activation](output) if activation else output).mT
+
+
+def torch_recurrent_gated_delta_rule(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    g: Tensor,
+    beta: Tensor,
+    initial_state: Tensor,
+    use_qk_l2norm_in_kernel: bool = False,
+    **_: object,
+) -> tuple[Tensor, Tensor]:
+    """The state is rows, heads, key width, value width; the others are rows, one token, heads and their widths."""
+    both = torch.stack([query[:, 0], key[:, 0]], dim=2)
+    if use_qk_l2norm_in_kernel:
+        both = both * torch.rsqrt(both.square().sum(-1, keepdim=True) + 1e-6)
+    query, key = both.split(1, dim=2)
+    state = initial_state.mul_(g[:, 0, :, None, None].exp())
+    state.addcmul_(key.mT, (value.transpose(1, 2) - key @ state) * beta[:, 0, :, None, None])
+    return (query * query.shape[-1] ** -0.5 @ state).transpose(1, 2), state
+
+
+def swaps(model: nn.Module) -> list[Swap]:
+    """For a model in f32 on a CPU. A function that the user has patched stays."""
+    if not all(weight.is_cpu and weight.dtype == torch.float32 for weight in model.parameters()):
+        return []
+    files = [vars(sys.modules.get(name, sys)) for name in {type(module).__module__ for module in model.modules()}]
+    with ONE_PASS:
+        return [
+            (names, ours.__name__, theirs, _in_our_pass(ours, theirs))
+            for names in files
+            for ours in (causal_conv1d_update, torch_recurrent_gated_delta_rule)
+            if getattr(theirs := names.get(ours.__name__), "__globals__", {})
+            .get("__name__", "")
+            .startswith("transformers.")
+        ]
+
+
+@contextmanager
+def swapped(found: Sequence[Swap]) -> Iterator[None]:
+    """For one pass of one token."""
+    with ONE_PASS:
+        try:
+            for names, name, _, ours in found:
+                names[name] = ours
+            yield
+        finally:
+            for names, name, theirs, _ in found:
+                names[name] = theirs
+
+
+def _in_our_pass(ours: Callable[..., Any], theirs: Callable[..., Any]) -> Callable[..., Any]:
+    """Another thread may be running a model of the same family."""
+    return lambda *arguments, **keywords: (ours if current.get(None) else theirs)(*arguments, **keywords)

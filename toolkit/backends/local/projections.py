@@ -1,0 +1,138 @@
+"""Linear layers in f32 on a CPU, by the fastest product that there is. Knows modules, and no family of models.
+
+Layers that are given the very same tensor, as q, k and v are, become one product, with their weights copied into the
+layout that oneDNN computes in. Such a copy lasts for one walk over a tree, like the keys and values made with it.
+"""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, partial
+
+import torch
+from torch import Tensor, nn
+
+from toolkit.backends.local.memory import free_memory
+
+WIDE = {"AVX2": 512, "AVX512": 128}  # inputs, or a quarter of outputs, below which oneDNN costs more than it saves
+FEW, MANY = 32, 256  # rows, as in decoding and in a prefill
+GAIN = 0.9  # the most of its time that a product may take once packed
+REPAID = 8  # passes that would have gained, after which a walk is taken to be long enough to repay the copies
+MEMORY_SHARE = 0.25  # of what is free, the most that they may take
+
+
+class Fused:
+    """A packed copy of the weights of layers that share an input."""
+
+    def __init__(self, layers: Sequence[nn.Linear]) -> None:
+        self.layers, self.marks = layers, {layer: _mark(layer) for layer in layers}
+        weights = torch.cat([layer.weight for layer in layers]) if len(layers) > 1 else layers[0].weight
+        self._weight = torch.ops.mkldnn._reorder_linear_weight(weights, None)
+        self._bias = None if layers[0].bias is None else torch.cat([layer.bias for layer in layers])
+        self._widths = [len(layer.weight) for layer in layers]
+
+    def __call__(self, inputs: Tensor) -> dict[nn.Linear, Tensor]:
+        parts = _onednn(inputs, self._weight, self._bias).split(self._widths, dim=-1)
+        return dict(zip(self.layers, parts, strict=True))
+
+
+class Projections:
+    """`forwards` stand in for the layers' own during a pass. Hooks and adapters go around those."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self.forwards = {layer: partial(self._forward, layer) for layer in model.modules() if _suits_onednn(layer)}
+        self._forget()
+
+    @contextmanager
+    def packing(self) -> Iterator[None]:
+        """A walk. Weights may be packed within it, and no copy is left after it."""
+        self._forget(passes=[])
+        try:
+            yield
+        finally:
+            self._forget()
+
+    def after_pass(self) -> None:
+        """Pack the layers as the pass has grouped them, if this is the time."""
+        groups, rows, self._groups, self._given, self._ready = self._groups, self._rows, [], None, {}
+        if self._passes is None or not groups:
+            return
+        self._passes.append(FEW if rows < (FEW + MANY) / 2 else MANY)
+        if len(self._passes) < REPAID:
+            return
+        self._passes = [rows for rows in self._passes if packing_pays(rows)]
+        if len(self._passes) < REPAID:
+            return
+        self._passes = None
+        if sum(layer.weight.nbytes for layer in self.forwards) <= MEMORY_SHARE * free_memory(torch.device("cpu")):
+            for group in groups:
+                if layers := [layer for layer in dict.fromkeys(group) if layer not in self._fused]:
+                    self._fused |= dict.fromkeys(layers, Fused(layers))
+
+    def _forget(self, passes: list[int] | None = None) -> None:
+        self._passes = passes  # the size of each so far; None unless weights are yet to be packed
+        self._rows = 0  # of the pass under way
+        self._fused: dict[nn.Linear, Fused] = {}
+        self._groups: list[list[nn.Linear]] = []
+        self._given: tuple[Tensor, int] | None = None  # the last input, and how often it had been written to
+        self._ready: dict[nn.Linear, Tensor] = {}  # outputs for that input
+
+    def _forward(self, layer: nn.Linear, inputs: Tensor) -> Tensor:
+        if inputs.numel() <= layer.in_features or inputs.is_inference():  # one row gains nothing by packing
+            return _unpacked(layer, inputs)
+        again = self._given is not None and self._given[0] is inputs and self._given[1] == inputs._version
+        if not again:
+            self._given, self._ready = (inputs, inputs._version), {}
+        if (fused := self._fused.get(layer)) and fused.marks[layer] == _mark(layer):
+            if layer not in self._ready:
+                self._ready |= fused(inputs)
+            return self._ready.pop(layer).contiguous()
+        if self._passes is not None:
+            self._rows = self._rows if self._groups else inputs.numel() // layer.in_features
+            if not (again and self._groups and (self._groups[-1][0].bias is None) == (layer.bias is None)):
+                self._groups.append([])
+            self._groups[-1].append(layer)
+        return _unpacked(layer, inputs)
+
+
+@cache
+def packing_pays(rows: int) -> bool:
+    """Whether this processor multiplies so many rows clearly faster by a packed weight."""
+    inputs, weight = torch.ones(rows, 768), torch.ones(768, 768)
+    sides = weight, torch.ops.mkldnn._reorder_linear_weight(weight, None)
+
+    def seconds(side: Tensor) -> float:
+        started = time.perf_counter()
+        _onednn(inputs, side, None)
+        return time.perf_counter() - started
+
+    plain, packed = map(min, zip(*([seconds(side) for side in sides] for _ in range(8)), strict=True))
+    return packed < GAIN * plain
+
+
+def _mark(layer: nn.Linear) -> list[tuple[int, int]]:
+    """What changes when a weight is replaced or written to."""
+    return [(tensor.data_ptr(), tensor._version) for tensor in layer._parameters.values() if tensor is not None]
+
+
+def _suits_onednn(module: nn.Module) -> bool:
+    return (
+        type(module) is nn.Linear
+        and "forward" not in vars(module)
+        and type(module.weight) is nn.Parameter
+        and module.weight.is_cpu
+        and module.weight.dtype == torch.float32
+        and torch.backends.mkldnn.is_available()
+        and max(module.in_features, module.out_features / 4)
+        >= WIDE.get(torch.backends.cpu.get_cpu_capability(), math.inf)
+    )
+
+
+def _unpacked(layer: nn.Linear, inputs: Tensor) -> Tensor:
+    return (_onednn if inputs.numel() else nn.functional.linear)(inputs, layer.weight, layer.bias)
+
+
+def _onednn(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """torch sends f32 products to MKL, which runs at half of oneDNN's rate on AMD processors with AVX-512."""
+    return torch.ops.mkldnn._linear_pointwise.default(inputs, weight, bias, "none", [], "")
