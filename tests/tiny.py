@@ -22,7 +22,12 @@ ARCHITECTURES = {
     "gpt_oss": HEADS | {"head_dim": 8, "num_local_experts": 4, "sliding_window": 6},
     "lfm2": HEADS | {"layer_types": ["conv", "full_attention"]},
 }
-UNPACKABLE = {"mamba", "bloom", "gpt_oss", "lfm2"}  # recurrent, ALiBi, attention sinks, convolutional
+PATHS = {
+    "mamba": "recurrent",
+    "lfm2": "recurrent",
+    "qwen3_5_text": "recurrent",
+    "bloom": "plain",
+}  # the others are packed
 MROPE = {"rope_parameters": {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [2, 1, 1]}}
 QWEN_VISION = {"depth": 2, "hidden_size": 32, "intermediate_size": 32, "num_heads": 2, "out_hidden_size": 32}
 LINEAR = {f"linear_{name}": 8 for name in ("key_head_dim", "value_head_dim")}
@@ -32,6 +37,15 @@ HYBRID = LINEAR | {
     "linear_num_value_heads": 2,
 }
 OTHERS = {"gemma3_text": HEADS | {"head_dim": 8, "sliding_window": 6}, "qwen3_5_text": HEADS | HYBRID | {"head_dim": 8}}
+MAMBA2 = {"mamba_num_heads": 4, "mamba_head_dim": 16, "ssm_state_size": 4, "n_groups": 1, "chunk_size": 32}
+EXPERTS = {"num_experts": 2, "num_experts_per_tok": 1, "moe_intermediate_size": 16}
+HYBRIDS = {  # more kinds of recurrent layer beside attention
+    "qwen3_next": OTHERS["qwen3_5_text"]
+    | EXPERTS
+    | {"shared_expert_intermediate_size": 16, "linear_num_value_heads": 4},
+    "jamba": HEADS | {"attn_layer_period": 2, "attn_layer_offset": 1, "num_experts": 1, "mamba_d_state": 4},
+    "nemotron_h": HEADS | MAMBA2 | {"layers_block_type": ["mamba", "attention", "mlp"], "time_step_min": 0.05},
+}
 MULTIMODAL = {  # the settings of the text model and of the vision tower
     "mistral3": ({"model_type": "mistral"}, SIZES | {"model_type": "pixtral", "head_dim": 8}),
     "qwen2_5_vl": (MROPE, QWEN_VISION),
@@ -61,7 +75,9 @@ def tokenizer(words=None, *, bos=False, template=None):
 def model(architecture="llama", *, seed=0, **changes):
     """Its weights are large enough that context and position matter to every logit."""
     settings = (
-        (ARCHITECTURES | OTHERS).get(architecture, HEADS) | {"vocab_size": 100, "initializer_range": 0.2} | changes
+        (ARCHITECTURES | OTHERS | HYBRIDS).get(architecture, HEADS)
+        | {"vocab_size": 100, "initializer_range": 0.2}
+        | changes
     )
     config = transformers.AutoConfig.for_model(architecture, bos_token_id=0, eos_token_id=1, pad_token_id=1, **settings)
     torch.manual_seed(seed)

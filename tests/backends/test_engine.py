@@ -43,12 +43,12 @@ def test_a_tree_holds_each_prefix_once_and_a_node_sees_only_its_own_path(sequenc
         assert len({tuple(tree.branches[branch][:common]) for branch in branches}) == 1
 
 
-@pytest.mark.parametrize("architecture", tiny.ARCHITECTURES)
+@pytest.mark.parametrize("architecture", [*tiny.ARCHITECTURES, "qwen3_5_text"])
 def test_every_verb_gives_the_plain_numbers(architecture, chunk):
     network, words = tiny.model(architecture), tiny.tokenizer()
     model = backend(network)
     assert model.score(PAIRS) == pytest.approx([tiny.plain_score(network, words, *pair) for pair in PAIRS], abs=2e-4)
-    assert bool(model._packing.length) == (architecture not in tiny.UNPACKABLE)
+    assert model.provenance()["engine_path"] == tiny.PATHS.get(architecture, "packed")
     replies = model.generate(PROMPTS, max_tokens=12)
     assert [reply.text for reply in replies] == [tiny.plain_greedy(network, words, prompt, 12) for prompt in PROMPTS]
     plain = [tiny.plain_logprobs(network, words.encode(prompt)) for prompt in PROMPTS]
@@ -126,7 +126,7 @@ def test_long_replies_outgrow_their_first_buffer():
     assert [reply.text for reply in replies] == [tiny.plain_greedy(network, words, p, 300) for p in PROMPTS[:2]]
 
 
-@pytest.mark.parametrize("architecture", ["gpt2", "mamba"])
+@pytest.mark.parametrize("architecture", ["gpt2", "mamba", "qwen3_5_text"])
 def test_company_and_order_change_no_score_or_sample(architecture, chunk):
     model = backend(tiny.model(architecture))
     prompts = ["abc", "x" * 40, "abd"]
@@ -158,8 +158,9 @@ def test_samples_follow_the_distribution_that_transformers_would_draw_from(setti
     assert not seen[expected == 0].any()
 
 
-def test_running_out_of_memory_shrinks_the_work_and_changes_no_result():
-    network, most = tiny.model(), [1000]
+@pytest.mark.parametrize("architecture", ["llama", "lfm2"])
+def test_running_out_of_memory_shrinks_the_work_and_changes_no_result(architecture):
+    network, most = tiny.model(architecture), [1000]
     model = backend(network)
     settings = {"max_tokens": 8, "temperature": 1, "n": 3}
     scores, replies = model.score(PAIRS), model.generate(PROMPTS, **settings)

@@ -13,7 +13,7 @@ from transformers.models.llama import modeling_llama
 
 import toolkit as tk
 from tests import tiny
-from toolkit.backends.local import loading
+from toolkit.backends.local import loading, state
 from toolkit.core.cache import Cache
 from toolkit.core.errors import BackendError
 from toolkit.core.records import GenerateRequest, NextTokenRequest, Reply, Sampling, ScoreRequest, digest
@@ -58,7 +58,8 @@ def test_what_a_key_cannot_describe_is_neither_served_nor_stored(change, monkeyp
         expected = [tiny.plain_score(network, words, *pair) for pair in PAIRS]
         assert model.score(PAIRS) == pytest.approx(expected, abs=1e-4) and abs(expected[0] - before[0]) > 0.01
         assert model.cache_folder is None
-        assert [note["code"] for note in model.provenance()["notes"]] == ["not_cached"]
+        slow = ["slow_path"] * (change in ("hook", "hook before", "method"))
+        assert [note["code"] for note in model.provenance()["notes"]] == [*slow, "not_cached"]
     assert cached(model) == [True, False]
 
 
@@ -87,6 +88,22 @@ def test_using_a_model_in_the_ordinary_ways_costs_no_request(kind):
     network.train()
     assert cached(tk.backend(network, tokenizer=words)) == [True, True]
     assert cached(tk.backend(copy.deepcopy(network), tokenizer=words)) == [True, True]
+
+
+def test_a_call_hashes_a_model_once_and_the_next_sees_a_write_that_leaves_no_mark(monkeypatch):
+    network, words, hashes, fingerprint = tiny.model(), tiny.tokenizer(), [], state.weights_fingerprint
+    monkeypatch.setattr(state, "weights_fingerprint", lambda model: hashes.append(1) or fingerprint(model))
+    model = tk.backend(network, tokenizer=words)
+    before = model.score(PAIRS[:1])
+    assert model.score(PAIRS)[:1] == before and cached(model, [ScoreRequest("new", " one")]) == [False]
+    assert len(hashes) == 3
+    network.lm_head.weight.data.mul_(2)
+    assert model.score(PAIRS) == pytest.approx([tiny.plain_score(network, words, *pair) for pair in PAIRS], abs=1e-4)
+    stream = model.stream([*REQUESTS, ScoreRequest("not", " stored")])
+    next(stream)
+    network.lm_head.weight.detach().numpy()[:] *= 2
+    with pytest.raises(tk.EvalbookError, match="changed in mid-run"):
+        list(stream)
 
 
 def test_a_hook_that_counts_on_one_sequences_shape_gives_what_transformers_gives():

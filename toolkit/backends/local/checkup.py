@@ -1,10 +1,11 @@
 """Whether the engine is exact and fast on a device: random models, beside transformers alone. Needs no network."""
 
+import gc
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -37,7 +38,7 @@ class Work(NamedTuple):
     tries: int
 
 
-WORK = {"tiny": Work(24, 4, 2, 3, 4, 1), "small": Work(256, 24, 6, 32, 48, 2), "real": Work(768, 48, 16, 32, 96, 2)}
+WORK = {"tiny": Work(24, 4, 2, 3, 4, 1), "small": Work(256, 24, 8, 32, 48, 3), "real": Work(768, 48, 16, 32, 96, 2)}
 
 
 class Finding(NamedTuple):
@@ -45,7 +46,7 @@ class Finding(NamedTuple):
     check: str
     value: float  # NaN if it could not be measured
     limit: float
-    passed: bool
+    verdict: Literal["ok", "slow", "FAILED"]
     detail: str
 
 
@@ -93,8 +94,8 @@ class Subject:
         yield self._at_most("samples", changed, 0, f"of {len(alone)} change when they are batched")
 
     def rounding(self, precision: str, truth: Tensor) -> Iterator[Finding]:
-        """Our mean error against f32, over transformers' own."""
-        mine, its = ((side - truth).abs().mean().item() for side in (self._stepwise(), self.plainly()))
+        """Our median error against f32, over transformers' own. A mean would follow the few tokens routed apart."""
+        mine, its = ((side - truth).abs().median().item() for side in (self._stepwise(), self.plainly()))
         detail = f"times transformers' error: {mine:.2g} against {its:.2g} nats from f32"
         yield self._at_most(precision, mine / its, ROUNDING, detail)
 
@@ -122,20 +123,20 @@ class Subject:
 
     def speed(self) -> Iterator[Finding]:
         """The best of as many tries for each side. transformers takes all prompts at once, and 8 pairs at a time."""
+        self._score(self.pairs[:1])  # the engine's trial is made once for a model
         where = f"times as fast as transformers in {self.backend.weights.precision}"
         (mine, replies), (its, theirs) = self._race(
             partial(self._generate, self.prompts), partial(self._generate_plainly, self.prompts)
         )
         same = sum(one == other for one, other in zip(replies, theirs, strict=True))
         detail = f"{where}: {mine:.2f} s against {its:.2f} s; {same} of {len(replies)} replies the same"
-        yield Finding(self.family, "generation", its / mine, GENERATION, its / mine >= GENERATION, detail)
+        yield self._at_least("generation", its / mine, GENERATION, detail, agrees=2 * same > len(replies))
         (mine, scores), (its, plain) = self._race(
             partial(self._score, self.pairs), partial(self._score_plainly, self.pairs, 8)
         )
         gap = np.abs(np.subtract(scores, plain)).max()
         detail = f"{where}: {mine:.2f} s against {its:.2f} s; scores within {gap:.0e} nats"
-        agrees = bool(gap <= EXACT) or self.model.dtype != torch.float32
-        yield Finding(self.family, "few-shot scoring", its / mine, SCORING, agrees and its / mine >= SCORING, detail)
+        yield self._at_least("few-shot scoring", its / mine, SCORING, detail, agrees=bool(gap <= EXACT))
 
     def _race(self, *sides: Callable[[], Result]) -> list[tuple[float, Result]]:
         def timed(side: Callable[[], Result]) -> tuple[float, Result]:
@@ -146,7 +147,13 @@ class Subject:
         return [min(own, key=lambda one: one[0]) for own in zip(*tries, strict=True)]
 
     def _at_most(self, check: str, value: float, limit: float, detail: str) -> Finding:
-        return Finding(self.family, check, float(value), limit, bool(value <= limit), detail)
+        return Finding(self.family, check, float(value), limit, "ok" if value <= limit else "FAILED", detail)
+
+    def _at_least(self, check: str, speed: float, target: float, detail: str, *, agrees: bool) -> Finding:
+        """Only in f32 must the two sides agree."""
+        if not agrees and self.model.dtype == torch.float32:
+            return Finding(self.family, check, speed, target, "FAILED", detail)
+        return Finding(self.family, check, speed, target, "ok" if speed >= target else "slow", detail)
 
     def _score(self, pairs: Sequence[Pair]) -> list[float]:
         return self.backend.score([(_text(context), f" {_text(option)}") for context, option in pairs])
@@ -186,6 +193,7 @@ class Subject:
 
 def checkup(family: str, size: str, device: str, report: Callable[[Finding], object]) -> None:
     """Report each finding as it is made. Speed is that of the precision which the device would be given."""
+    gc.collect()  # the last family's model
     subject = Subject(family, size, device)
 
     def attempt(check: str, findings: Callable[[], Iterable[Finding]]) -> None:
@@ -194,7 +202,7 @@ def checkup(family: str, size: str, device: str, report: Callable[[Finding], obj
                 for finding in findings():
                     report(finding)
         except Exception as error:  # the other checks may tell why
-            report(Finding(family, check, math.nan, math.nan, False, f"{type(error).__name__}: {error}"))
+            report(Finding(family, check, math.nan, math.nan, "FAILED", f"{type(error).__name__}: {error}"))
 
     attempt("f32", subject.exactness)
     if device == "cpu":

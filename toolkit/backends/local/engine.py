@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -63,14 +63,15 @@ class Engine:
         paths = tree.nodes_at([np.arange(len(ids)) for ids in sequences])
         lasts = np.array([path[-1] for path in paths])
         prefill = self.prefiller(tree) if tree.height <= self.packable and self.takes(tree) else None
-        for first in range(0, len(tree), self.chunk):
-            nodes = np.arange(first, min(first + self.chunk, len(tree)))
-            parts = [part for _, part in self._walk(tree, prefill, nodes, first)]
-            logprobs = torch.cat(parts) if len(parts) > 1 else parts[0]
-            for index in np.flatnonzero(lasts >= nodes[0]).tolist():
-                start, stop = np.searchsorted(paths[index], [nodes[0], nodes[-1] + 1]).tolist()
-                if start < stop:
-                    yield index, start, logprobs[paths[index][start:stop] - nodes[0]]
+        with self._packing_weights():
+            for first in range(0, len(tree), self.chunk):
+                nodes = np.arange(first, min(first + self.chunk, len(tree)))
+                parts = [part for _, part in self._walk(tree, prefill, nodes, first)]
+                logprobs = torch.cat(parts) if len(parts) > 1 else parts[0]
+                for index in np.flatnonzero(lasts >= nodes[0]).tolist():
+                    start, stop = np.searchsorted(paths[index], [nodes[0], nodes[-1] + 1]).tolist()
+                    if start < stop:
+                        yield index, start, logprobs[paths[index][start:stop] - nodes[0]]
 
     def generate(self, draws: Sequence[Draw]) -> Iterator[Draw]:
         """Each draw, once it is finished."""
@@ -130,11 +131,15 @@ class Engine:
         each = tokens * self.packing.bytes_per_token + STATE_COPIES * self.packing.state_bytes
         return max(1, int(self.share * min(MOST_ROWS, MEMORY_SHARE * free_memory(self.network.device) / each)))
 
+    def _packing_weights(self) -> AbstractContextManager[None]:
+        """Not once memory has run out, nor on the plain path, where a hook may be changing them."""
+        return self.network.projections.packing() if self.share == 1 and self.packable else nullcontext()
+
     @contextmanager
     def _backing_off(self) -> Iterator[None]:
         """When memory runs out, halve the chunk and the batch, so that the caller can go on with what is left."""
         try:
-            with self.network.projections.packing() if self.share == 1 else nullcontext():
+            with self._packing_weights():
                 yield
         except (RuntimeError, MemoryError) as error:
             if isinstance(error, RuntimeError) and not re.search("out of memory|can't allocate memory", str(error)):

@@ -46,7 +46,7 @@ def torch_recurrent_gated_delta_rule(
     both = torch.stack([query[:, 0], key[:, 0]], dim=2)
     if use_qk_l2norm_in_kernel:
         both = both * torch.rsqrt(both.square().sum(-1, keepdim=True) + 1e-6)
-    query, key = both.split(1, dim=2)
+    query, key = both.repeat_interleave(value.shape[2] // both.shape[1], dim=1).split(1, dim=2)
     state = initial_state.mul_(g[:, 0, :, None, None].exp())
     state.addcmul_(key.mT, (value.transpose(1, 2) - key @ state) * beta[:, 0, :, None, None])
     return (query * query.shape[-1] ** -0.5 @ state).transpose(1, 2), state

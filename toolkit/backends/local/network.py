@@ -58,7 +58,9 @@ class Network:
         self._switched_off = switched_off
         arguments = inspect.signature(self.core.forward).parameters
         self.trims_logits = "logits_to_keep" in arguments
-        self._cache_argument = "cache_params" if "cache_params" in arguments else "past_key_values"
+        self._cache_argument = next(
+            (name for name in ("cache", "cache_params") if name in arguments), "past_key_values"
+        )
         with ONE_PASS:
             self._training = [module for module in model.modules() if module.training]
             self.projections = Projections(model)

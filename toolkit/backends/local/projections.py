@@ -79,7 +79,8 @@ class Projections:
         self._ready: dict[nn.Linear, Tensor] = {}  # outputs for that input
 
     def _forward(self, layer: nn.Linear, inputs: Tensor) -> Tensor:
-        if inputs.numel() <= layer.in_features or inputs.is_inference():  # one row gains nothing by packing
+        # One row gains nothing by packing, and a write to an inference tensor leaves no mark.
+        if inputs.numel() <= layer.in_features or inputs.is_inference() or layer.weight.is_inference():
             return _unpacked(layer, inputs)
         again = self._given is not None and self._given[0] is inputs and self._given[1] == inputs._version
         if not again:
@@ -98,13 +99,14 @@ class Projections:
 
 @cache
 def packing_pays(rows: int) -> bool:
-    """Whether this processor multiplies so many rows clearly faster by a packed weight."""
-    inputs, weight = torch.ones(rows, 768), torch.ones(768, 768)
-    sides = weight, torch.ops.mkldnn._reorder_linear_weight(weight, None)
+    """Whether this processor multiplies so many rows clearly faster by three weights once they are packed as one."""
+    inputs, apart = torch.ones(rows, 768), list(torch.ones(3, 256, 768))
+    sides = apart, [torch.ops.mkldnn._reorder_linear_weight(torch.cat(apart), None)]
 
-    def seconds(side: Tensor) -> float:
+    def seconds(weights: list[Tensor]) -> float:
         started = time.perf_counter()
-        _onednn(inputs, side, None)
+        for weight in weights:
+            _onednn(inputs, weight, None)
         return time.perf_counter() - started
 
     plain, packed = map(min, zip(*([seconds(side) for side in sides] for _ in range(8)), strict=True))
