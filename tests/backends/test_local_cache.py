@@ -60,7 +60,7 @@ def test_what_a_key_cannot_describe_is_neither_served_nor_stored(change, monkeyp
         assert model.cache_folder is None
         slow = ["slow_path"] * (change in ("hook", "hook before", "method"))
         assert [note["code"] for note in model.provenance()["notes"]] == [*slow, "not_cached"]
-    assert cached(model) == [True, False]
+    assert "notes" not in model.provenance() and cached(model) == [True, False]
 
 
 @pytest.mark.parametrize("change", ["scaling", "variance_epsilon", "activation"])

@@ -63,6 +63,7 @@ class LocalBackend(Backend):
     default_sampling = Sampling(max_tokens=1024, temperature=0)
     _limit: int | None = None  # of the context, if the user set one
     _has_thought = False  # whether a reply has held a thought
+    _seen: Json | None = None  # the identity that whatever is loaded belongs to
     _taken: Json | None = None  # the path that the engine last took, and the text of a note if it was slow
 
     def __init__(
@@ -100,7 +101,6 @@ class LocalBackend(Backend):
             self.weights = InMemory(model, tokenizer, device, precision)
         self.adapter = Source.find(fspath(adapter), "adapter_config.json") if adapter else None
         self._tokenizer, self.chat_template = tokenizer, chat_template
-        self._seen: Json | None = None  # the identity that whatever is loaded belongs to
         super().__init__(name or self.weights.name + (f" + {fspath(adapter)}" if adapter else ""), cache=cache)
 
     def identity(self) -> Json:
@@ -151,6 +151,8 @@ class LocalBackend(Backend):
 
     def _path(self, taken: Json | None = None) -> Json | None:
         """The engine finds it; the cache remembers it for a run that loads no weights."""
+        if self._taken and self._taken.get("hooked") and not self.undescribed():  # the hook is gone
+            self._taken = None
         if self._taken and taken in (None, self._taken):
             return self._taken
         if self._seen and (folder := self.cache_folder):
@@ -314,8 +316,9 @@ class LocalBackend(Backend):
             self._packing = packing(network)
         engine = engine_for(network, found := Packing(reason=HOOKED) if hooked else self._packing)
         note = slow_note(found.reason, found.length)
-        if not found.length or self._taken != {"path": found.path, "note": note}:
-            self._path({"path": found.path, "note": None if found.length else note})
+        slow = {"path": found.path, "note": note, "hooked": hooked}
+        if self._taken != slow:  # the note of a request that was too long stays
+            self._path(slow | {"note": None} if found.length else slow)
         try:
             yield engine
         except FloatingPointError:
@@ -328,4 +331,4 @@ class LocalBackend(Backend):
             ) from None
         finally:
             if engine.outgrown:
-                self._taken = {"path": found.path, "note": note}
+                self._taken = slow

@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
+from operator import attrgetter
 
 import torch
 from torch import Tensor, nn
@@ -20,6 +21,7 @@ FEW, MANY = 32, 256  # rows, as in decoding and in a prefill
 GAIN = 0.9  # the most of its time that a product may take once packed
 REPAID = 8  # passes that would have gained, after which a walk is taken to be long enough to repay the copies
 MEMORY_SHARE = 0.25  # of what is free, the most that they may take
+_writes = attrgetter("_version")  # torch counts the writes to each tensor
 
 
 class Fused:
@@ -82,9 +84,9 @@ class Projections:
         # One row gains nothing by packing, and a write to an inference tensor leaves no mark.
         if inputs.numel() <= layer.in_features or inputs.is_inference() or layer.weight.is_inference():
             return _unpacked(layer, inputs)
-        again = self._given is not None and self._given[0] is inputs and self._given[1] == inputs._version
+        again = self._given is not None and self._given[0] is inputs and self._given[1] == _writes(inputs)
         if not again:
-            self._given, self._ready = (inputs, inputs._version), {}
+            self._given, self._ready = (inputs, _writes(inputs)), {}
         if (fused := self._fused.get(layer)) and fused.marks[layer] == _mark(layer):
             if layer not in self._ready:
                 self._ready |= fused(inputs)
@@ -115,7 +117,7 @@ def packing_pays(rows: int) -> bool:
 
 def _mark(layer: nn.Linear) -> list[tuple[int, int]]:
     """What changes when a weight is replaced or written to."""
-    return [(tensor.data_ptr(), tensor._version) for tensor in layer._parameters.values() if tensor is not None]
+    return [(tensor.data_ptr(), _writes(tensor)) for tensor in layer._parameters.values() if tensor is not None]
 
 
 def _suits_onednn(module: nn.Module) -> bool:
