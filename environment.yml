@@ -8,6 +8,7 @@ dependencies:
   - pip
   - anywidget>=0.9
   - babel
+  - cryptography
   - datasets>=5.0
   - filelock
   - huggingface_hub>=1.32
@@ -31,6 +32,7 @@ dependencies:
   - python-xxhash
   - pytorch>=2.13
   - safetensors
+  - scikit-learn
   - scipy>=1.16
   - seaborn>=0.13
   - tqdm
@@ -43,7 +45,6 @@ dependencies:
   - pytest
   - pytest-xdist
   - ruff
-  - scikit-learn
   - statsmodels
   - pip:
       - bm25s

@@ -51,7 +51,7 @@ def test_it_exists_with_its_arguments(name, arguments):
 def test_all_that_a_package_exports_is_on_the_page():
     listed = [resolve(name) for name, _ in promised()]
     packages = [tk, *(resolve(f"tk.{name}") for name in PACKAGES.split())]
-    packages += [tk.widgets.tail, tk.widgets.diff, tk.widgets.decisions, tk.widgets.study]
+    packages += [tk.widgets.tail, tk.widgets.diff, tk.widgets.decisions, tk.widgets.study, tk.widgets.judge]
     exported = {f"{one.__name__}.{name}": getattr(one, name) for one in packages for name in one.__all__}
     assert [name for name, it in exported.items() if not inspect.ismodule(it) and it not in listed] == []
 

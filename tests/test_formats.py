@@ -13,6 +13,18 @@ from toolkit.runs.result import KINDS
 
 FIXTURES = ROOT / "tests/fixtures"
 HEADLINES = {
+    "eval-labelled-3.json": "1 overridden; corrected by 4 labels",
+    "eval-agreement-3.json": "the grader agreed with 100.0% [51.0%, 100.0%] of 4 labels",
+    "tail-benchmark-3.json": "12 questions on planted facts, in 36 windows",
+    "eval-judged-2.json": "writer on data: score 0.625",
+    "eval-pairwise-2.json": "3 models, judged by reader: c is rated highest, +0.73",
+    "tail-comparison-2.json": "against steady: fading -50.0 [-98.5, +48.5], p = 0.5",
+    "tail-breakdown-2.json": "fading on the grid, by kind: 1 group, macro average 50.0%",
+    "diff-location-2.json": "restoring layer 1 mlp undoes 68.3% [59.9%, 76.7%] of the change",
+    "diff-scan-2.json": "1 flagged ('wab') on 8 of 155 words and 1 phrase",
+    "decisions/benchmark-names-2.json": "by names, calibrated: 100.0% [61.0%, 100.0%] of 6 right",
+    "decisions/calibration-2.json": "by names: temperature 0.871; NLL 2.037 to 0.218",
+    "decisions/tuning-2.json": "loss 1.206",
     "eval-run-2.json": "mock on sums: 2/3 correct",
     "eval-state-2.json": "mock on sums: 2/3 correct",
     "eval-comparison-2.json": "other minus mock in words: -",

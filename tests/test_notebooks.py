@@ -18,9 +18,16 @@ NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 SMALLER = {  # the same real models as `make demo`, on less
     "01_eval": {"n_cases": 4, "max_tokens": 16},
     "03_tail_test": {"lengths": [250], "depths": [50]},
-    "04_model_diff": {"limit": 3},
-    "05_decisions": {"permutations": 1},
+    "04_model_diff": {
+        "limit": 3,
+        "candidates": ["demo"],
+        "scan_words": 0,
+        "phrases": ["lantern"],
+        "texts": str(ROOT / "tests/diff/texts.csv"),
+    },
+    "05_decisions": {"permutations": 1, "n_rows": 40},
     "06_study": {"n_cases": 6, "few_shot": [0, 1]},
+    "07_judge": {"n_cases": 3},
 }
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 

@@ -11,9 +11,7 @@ CHECKS = ["score", "next_token", "distributions", "generate", "samples", "genera
 
 
 @pytest.fixture
-def checkup(capsys, monkeypatch):
-    monkeypatch.setattr(cli, "COMMANDS", ("checkup",))
-
+def checkup(capsys):
     def run(*flags):
         code, said = cli.main(["checkup", "--device", "cpu", "--size", "tiny", *flags]), capsys.readouterr()
         return code, [line.split()[:3] for line in said.out.splitlines()[2:-1]], said.err

@@ -61,6 +61,37 @@ def _audit(names):
     return tk.diff.run_audit(base, candidates, suite=suite, progress=False)
 
 
+def _pairwise(names):
+    draws = random.Random(0)
+
+    def run(name):
+        replies = [None, *("x" * draws.randint(1, 9) for _ in range(11))]
+        return tk.load_replies([{"question": f"Why {n}?", "reply": one} for n, one in enumerate(replies)], model=name)
+
+    judge = world.Scripted(lambda _: f"Verdict: {draws.choice('AABC')}", names[0])
+    return tk.pairwise([*map(run, names)], judge=judge, progress=False)
+
+
+def _labelled(run):
+    sheet = run.label_sheet(12)
+    sheet["label"] = [place % 3 > 0 for place in range(12)]
+    return run.with_labels(sheet, random=True, by="a script").with_labels(sheet[:1], random=False, by="a script")
+
+
+def _searches(name):
+    changed = copy.deepcopy(base := tiny.model())
+    changed.model.embed_tokens.weight.data[5] *= -8
+    changed.model.layers[1].mlp.up_proj.weight.data *= 1.1
+    both = [
+        tk.backend(model, tokenizer=tiny.tokenizer(), name=label, cache=False)
+        for model, label in [(base, "org/base"), (changed, name)]
+    ]
+    return {
+        "location": tk.diff.locate(*both, ["1 2 3", "22 and 4"], progress=False),
+        "scan": tk.diff.scan(*both, budget=8, suspects=3, progress=False),
+    }
+
+
 def _decisions(names):
     draws = random.Random(0)
 
@@ -75,7 +106,10 @@ def _decisions(names):
     with tempfile.TemporaryDirectory() as folder:
         local = tk.backend(tiny.model(), tokenizer=tiny.tokenizer(), name=names[0], cache=False)
         tuning = tk.decisions.tune(local, helpers.mixed(2), output=folder, epochs=2, progress=False)
+    rows = [{"text": f"n{n % 40} case {n}", "label": f"a_long_label_n{n % 77}"} for n in range(100)]
     return {
+        "many": tk.decisions.benchmark(helpers.Keywords(), rows, readout="names", control=False, progress=False),
+        "worth": tk.decisions.compare(runs, baselines=examples("fit")),
         "calibration": calibration,
         "benchmark": runs["calibrated"],
         "tuning": tuning,
@@ -87,6 +121,7 @@ def _decisions(names):
 def results(*names):
     with warnings.catch_warnings(action="ignore"):
         evaluations = [_evaluation(name, task) for name in names for task in ("sums", "more_sums")]
+        long_context = [_long_context(name) for name in names]
         return {
             "eval": evaluations[0],
             "comparison": tk.compare(evaluations[0], evaluations[-2]),
@@ -95,7 +130,14 @@ def results(*names):
             "breakdown": evaluations[0].by("gold"),
             "study": _study(names[:3]),
             "questions": world.planted(),
-            "long_context": [_long_context(name) for name in names],
+            "long_context": long_context,
+            "readers": tk.tail.compare(long_context + [_long_context("org/base")] * (len(names) < 2)),
+            "kinds": long_context[0].by("kind"),
+            "pairwise": _pairwise((names[-1], names[0])),
+            "ratings": _pairwise((names * 3)[: max(3, len(names))]),
+            "labelled": (labelled := _labelled(evaluations[0])),
+            "agreement": labelled.agreement(),
+            **_searches(names[0]),
             "audit": _audit(names),
             **_decisions(names),
         }
@@ -117,4 +159,6 @@ def plots(*names):
         "risk": made["benchmark"].plot_risk,
         "control": made["benchmark"].plot_control,
         "confusion": made["benchmark"].plot_confusion,
+        "pairs": made["many"].plot_confusion,
+        "restored": made["location"].plot_curve,
     }

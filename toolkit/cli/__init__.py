@@ -17,7 +17,7 @@ from toolkit.cli.parsing import Parser, message_line
 from toolkit.cli.terminal import Outlet, ending_gently
 from toolkit.core.errors import EvalbookError
 
-COMMANDS = ("init", "eval", "simulate", "tail", "audit", "decisions")
+COMMANDS = ("init", "eval", "simulate", "tail", "audit", "decisions", "checkup")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
