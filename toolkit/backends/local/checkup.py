@@ -74,9 +74,8 @@ class Subject:
         scores = np.subtract(self._score(pairs), self._score_plainly(pairs, 1))
         yield self._at_most("score", np.abs(scores).max(), EXACT, f"nats; {backend.findings()['engine_path']} path")
         plain = [self._plain(ids) for ids in self.few]
-        letters = np.subtract(
-            backend.next_token(map(_text, self.few), ["1", "2"]), [p[-1, 1:3].tolist() for p in plain]
-        )
+        letters = np.array(backend.next_token(map(_text, self.few), ["1", "2"]), dtype=float)
+        letters -= [logprobs[-1, 1:3].tolist() for logprobs in plain]
         yield self._at_most("next_token", np.abs(letters).max(), EXACT, "nats")
         gaps = [
             (piece.logprobs - plain[piece.text][piece.start :][: len(piece.logprobs)]).abs().max().item()

@@ -59,12 +59,10 @@ def swaps(model: nn.Module) -> list[Swap]:
     files = [vars(sys.modules.get(name, sys)) for name in {type(module).__module__ for module in model.modules()}]
     with ONE_PASS:
         return [
-            (names, ours.__name__, theirs, _in_our_pass(ours, theirs))
+            (names, ours.__name__, names[ours.__name__], _in_our_pass(ours, names[ours.__name__]))
             for names in files
             for ours in (causal_conv1d_update, torch_recurrent_gated_delta_rule)
-            if getattr(theirs := names.get(ours.__name__), "__globals__", {})
-            .get("__name__", "")
-            .startswith("transformers.")
+            if getattr(names.get(ours.__name__), "__globals__", {}).get("__name__", "").startswith("transformers.")
         ]
 
 

@@ -46,6 +46,14 @@ class Projections:
         self.forwards = {layer: partial(self._forward, layer) for layer in model.modules() if _suits_onednn(layer)}
         self._forget()
 
+    def _forget(self, passes: list[int] | None = None) -> None:
+        self._passes = passes  # the size of each so far; None unless weights are yet to be packed
+        self._rows = 0  # of the pass under way
+        self._fused: dict[nn.Linear, Fused] = {}
+        self._groups: list[list[nn.Linear]] = []
+        self._given: tuple[Tensor, int] | None = None  # the last input, and how often it had been written to
+        self._ready: dict[nn.Linear, Tensor] = {}  # outputs for that input
+
     @contextmanager
     def packing(self) -> Iterator[None]:
         """A walk. Weights may be packed within it, and no copy is left after it."""
@@ -71,14 +79,6 @@ class Projections:
             for group in groups:
                 if layers := [layer for layer in dict.fromkeys(group) if layer not in self._fused]:
                     self._fused |= dict.fromkeys(layers, Fused(layers))
-
-    def _forget(self, passes: list[int] | None = None) -> None:
-        self._passes = passes  # the size of each so far; None unless weights are yet to be packed
-        self._rows = 0  # of the pass under way
-        self._fused: dict[nn.Linear, Fused] = {}
-        self._groups: list[list[nn.Linear]] = []
-        self._given: tuple[Tensor, int] | None = None  # the last input, and how often it had been written to
-        self._ready: dict[nn.Linear, Tensor] = {}  # outputs for that input
 
     def _forward(self, layer: nn.Linear, inputs: Tensor) -> Tensor:
         # One row gains nothing by packing, and a write to an inference tensor leaves no mark.

@@ -53,7 +53,7 @@ class StateCache(DynamicCache):
 
     def _named(self, name: str) -> list[tuple[dict[Any, Any], object]]:
         places: list[tuple[dict[Any, Any], object]] = []
-        for own in map(vars, self.layers):
+        for own in (layer.__dict__ for layer in self.layers):
             for attribute, value in own.items():
                 if attribute.startswith(name):
                     places += [(value, key) for key in value] if isinstance(value, dict) else [(own, attribute)]
