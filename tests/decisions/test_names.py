@@ -161,7 +161,7 @@ def test_a_table_of_shots_takes_the_wording_of_the_question_and_its_order_does_n
     shots = pd.DataFrame({"text": ["one", "two"], "label": ["card", "cash"]})
     examples = load_examples(tickets(3), instructions="Which desk?")
     first, second = (benchmark(Keywords(), examples, shots=own, **NAMES) for own in (shots, shots[::-1]))
-    assert first.rows["prompt"][0] == second.rows["prompt"][0] and first.rows["prompt"][0].count("Which desk?") == 1
+    assert first.rows["prompt"][0] == second.rows["prompt"][0] and first.rows["prompt"][0].count("Which desk?") == 3
     assert "Text: two\nLabel: cash\n\n" in first.rows["prompt"][0]
     assert "by names with 2 shots" in first.headline and "2 labelled examples" in first.methods()
     drawn = load_examples(tickets(30), per_label=2)

@@ -9,7 +9,7 @@ from scipy.special import log_softmax
 from toolkit.core.errors import InputError
 from toolkit.core.notes import Note
 from toolkit.core.records import LETTERS, NextTokenRequest
-from toolkit.decisions.questions import Question, cyclic_prompts
+from toolkit.decisions.questions import Question, cyclic_prompts, show
 from toolkit.decisions.readout import Readout
 from toolkit.metrics.calibration import Floats
 from toolkit.runs.rows import Case, Row, failed
@@ -40,13 +40,11 @@ class CyclicLetters(Readout):
     def prompt(self, state: str, question: Question) -> str:
         return question.prompts(state, 1)[0]
 
-    def opening(self, key: str, question: Question) -> str:
+    def solved(self, state: str, question: Question, label: int, place: int) -> str:
         """The right option moves one letter on from shot to shot, so that the shots favour none."""
-        solved = []
-        for place, (state, own, label) in enumerate(self.shown(key, question)):
-            size = len(self.options(own))
-            solved.append(f"{own.prompts(state, 0)[(label - place) % size]} {LETTERS[place % size]}\n\n")
-        return "".join(solved)
+        size = len(texts := self.options(question))
+        shift = (label - place) % size
+        return f"{cyclic_prompts(state, show(question.instructions), texts, 0)[shift]} {LETTERS[place % size]}"
 
     def options(self, question: Question) -> tuple[str, ...]:
         if (size := len(question.texts)) > len(LETTERS):

@@ -24,7 +24,7 @@ from toolkit.runs.rows import Case, Row, failed
 
 # No chat template, and no list of the options: each made a small model worse, and a list need not fit the context.
 ANSWER = "Text: {state}\nQuestion: {question}\nAnswer:"
-PROMPTS = {"choice": "Text: {state}\nLabel:", "score": ANSWER, "noul": ANSWER}  # a choice's question is a heading
+PROMPTS = {"choice": "{question}\n\nText: {state}\nLabel:", "score": ANSWER, "noul": ANSWER}
 BLANK = "N/A"  # a text that says nothing, after which a name's score is the model's prior
 END = "\n"
 
@@ -54,17 +54,14 @@ class Names(Readout):
     def prompt(self, state: str, question: Question) -> str:
         return PROMPTS[question.type].format(state=state, question=show(question.instructions))
 
+    def solved(self, state: str, question: Question, label: int, place: int) -> str:
+        return self.prompt(state, question) + self.options(question)[label].removesuffix(END)
+
     def options(self, question: Question) -> tuple[str, ...]:
         return continuations(question.titles)
 
     def opening(self, key: str, question: Question) -> str:
-        shown, parts = self.shown(key, question), [self._legend(key, question)]
-        asked = [*(own for _, own, _ in shown), question]
-        headings = ["", *(f"{show(one.instructions)}\n\n" * (one.type == "choice") for one in asked)]
-        solved = [f"{self.prompt(state, own)}{self.options(own)[at].removesuffix(END)}\n\n" for state, own, at in shown]
-        for (before, heading), shot in zip(pairwise(headings), [*solved, ""], strict=True):
-            parts += [heading * (heading != before), shot]
-        return "".join(parts)
+        return self._legend(key, question) + super().opening(key, question)
 
     def requests(self, case: Case) -> list[NamesRequest]:
         written = partial(PROMPTS[case.known["type"]].format, question=case.item.question)

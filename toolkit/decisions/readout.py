@@ -33,8 +33,8 @@ class Readout(ABC):
         """Without the opening."""
 
     @abstractmethod
-    def opening(self, key: str, question: Question) -> str:
-        """The start of the prompt, with the shots, which every decision on this question has in common."""
+    def solved(self, state: str, question: Question, label: int, place: int) -> str:
+        """The shot at this place among the shots."""
 
     @abstractmethod
     def options(self, question: Question) -> tuple[str, ...]:
@@ -90,10 +90,13 @@ class Readout(ABC):
         prompt = self._openings[alike] + self.prompt(show(state), question)
         return Case(item, prompt, options=self.options(question), known=known)
 
-    def shown(self, key: str, question: Question) -> list[tuple[str, Question, int]]:
-        """The state, question and label of each shot that goes before this question."""
+    def opening(self, key: str, question: Question) -> str:
+        """The start of the prompt, which every decision on this question has in common."""
         shots = (shot for shot in self.shots if key in shot.labels)
-        return [(show(shot.state), *_as_asked(shot.questions[key], shot.labels[key], question)) for shot in shots]
+        return "".join(
+            self.solved(show(shot.state), *_as_asked(shot.questions[key], shot.labels[key], question), place) + "\n\n"
+            for place, shot in enumerate(shots)
+        )
 
 
 def _as_asked(own: Question, label: int, asked: Question) -> tuple[Question, int]:
