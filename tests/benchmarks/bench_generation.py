@@ -1,6 +1,6 @@
-"""Greedy generation against transformers' batched `generate`: the same prompts in f32, models loaded, no cache."""
+"""Greedy generation against transformers' batched `generate` and the first release: in f32, models loaded, no cache."""
 
-from tests.benchmarks.harness import measure, report, timed
+from tests.benchmarks.harness import against_first_release, in_turns, report, timed
 from tests.benchmarks.matmul import counted, share
 from tests.shared import SMOL, real_data
 
@@ -42,14 +42,12 @@ def main():
 
     items = tk.load(real_data("gsm8k/test.jsonl"))[:PROMPTS]
     prompts = [case.prompt for case in NAMED["gsm8k"].cases(items, [(0, row) for row in range(PROMPTS)])]
-    mine = min((measure(ours, prompts) for _ in BATCH_SIZES), key=lambda run: run.seconds)  # as many tries as theirs
-    peers = {size: measure(transformers, prompts, size) for size in BATCH_SIZES}
-    size, peer = min(peers.items(), key=lambda entry: entry[1].seconds)
+    mine, first, peer, size = in_turns(ours, transformers, prompts, BATCH_SIZES)
     assert mine.answers[0] == peer.answers, "the replies differ from transformers'"
     details = (
         f"{mine.seconds:.1f} s and {mine.peak_gib:.1f} GiB against transformers' {peer.seconds:.1f} s and "
         f"{peer.peak_gib:.1f} GiB at batch size {size}; the same text; {share(mine.answers[1], mine.seconds)}"
     )
-    yield report(
-        f"GSM8K, greedy, {PROMPTS} prompts of up to {MAX_TOKENS} tokens", peer.seconds / mine.seconds, 1.6, details
-    )
+    work = f"GSM8K, greedy, {PROMPTS} prompts of up to {MAX_TOKENS} tokens"
+    yield report(work, peer.seconds / mine.seconds, 1.6, details)
+    yield from against_first_release(work, mine, first, 1.4)

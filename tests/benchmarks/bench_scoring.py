@@ -1,6 +1,6 @@
-"""Multiple-choice scoring against lm-eval: the same requests in f32, models loaded, no cache."""
+"""Multiple-choice scoring against lm-eval and the first release: the same requests in f32, models loaded, no cache."""
 
-from tests.benchmarks.harness import measure, peer_python, report, timed
+from tests.benchmarks.harness import against_first_release, in_turns, peer_python, report, timed
 from tests.benchmarks.matmul import counted, share
 from tests.shared import real_data
 
@@ -39,7 +39,7 @@ def workloads():
     dev, test = (tk.load(real_data(f"mmlu/anatomy_{split}.csv"), **columns) for split in ("dev", "test"))
     for work, target, task, items in [
         ("ARC-Easy, 0-shot, 100 items", 3, tk.Task("arc", method="likelihood"), arc[:100]),
-        ("MMLU anatomy, 5-shot, 60 items", 7, tk.Task("mmlu", method="letters", examples=dev), test[:60]),
+        ("MMLU anatomy, 5-shot, 60 items", 5.5, tk.Task("mmlu", method="letters", examples=dev), test[:60]),
     ]:
         cases = task.cases(items, [(0, row) for row in range(len(items))])
         yield work, target, [(case.prompt, option) for case in cases for option in case.options]
@@ -48,9 +48,7 @@ def workloads():
 def main():
     python = peer_python("lm-eval==0.4.13")
     for work, target, pairs in workloads():
-        mine = min((measure(ours, pairs) for _ in BATCH_SIZES), key=lambda run: run.seconds)  # as many tries as theirs
-        peers = {size: measure(lm_eval, pairs, size, python=python) for size in BATCH_SIZES}
-        size, peer = min(peers.items(), key=lambda entry: entry[1].seconds)
+        mine, first, peer, size = in_turns(ours, lm_eval, pairs, BATCH_SIZES, python)
         scores, operations = mine.answers
         gap = max(abs(a - b) for a, b in zip(scores, peer.answers, strict=True))
         assert gap < 1e-3, f"scores differ from lm-eval's by {gap} nats"
@@ -60,3 +58,4 @@ def main():
             + share(operations, mine.seconds)
         )
         yield report(work, peer.seconds / mine.seconds, target, details)
+        yield from against_first_release(work, mine, first, 1.3)

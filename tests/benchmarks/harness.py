@@ -2,16 +2,20 @@
 
 import json
 import os
+import re
 import resource
 import subprocess
 import sys
 import sysconfig
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 from tests.shared import ROOT
 
 PEERS = ROOT / ".venv-peers"
+FIRST_RELEASE = "3bb4ef8"
+WEIGHTS_GIB = 0.5  # of SmolLM2-135M in f32
 
 
 def peer_python(package):
@@ -24,6 +28,15 @@ def peer_python(package):
     return python
 
 
+def first_release():
+    """A folder with the toolkit of the first release, from this clone's history."""
+    folder = PEERS / FIRST_RELEASE
+    folder.mkdir(parents=True, exist_ok=True)
+    files = subprocess.check_output(["git", "archive", FIRST_RELEASE, "toolkit"], cwd=ROOT)
+    subprocess.run(["tar", "-x"], input=files, cwd=folder, check=True)
+    return folder
+
+
 @dataclass
 class Measured:
     seconds: float
@@ -32,14 +45,29 @@ class Measured:
     wall: float  # of the whole process
 
 
-def measure(function, *arguments, python=sys.executable):
+def measure(function, *arguments, python=sys.executable, toolkit=ROOT):
     """Call a benchmark module's function in a new process. It takes JSON values and returns (seconds, answers)."""
-    code = f"from {function.__module__} import {function.__name__} as f; import {__name__} as h; h.serve(f)"
+    code = f"import sys; sys.path.insert(0, {str(toolkit)!r}); import {__name__} as h; "
+    code += f"from {function.__module__} import {function.__name__} as f; h.serve(f)"
     started = time.perf_counter()
     done = subprocess.run([python, "-c", code], input=json.dumps(arguments), capture_output=True, text=True, cwd=ROOT)
     if done.returncode:
         raise RuntimeError(f"{function.__name__} failed:\n{done.stderr[-3000:]}")
     return Measured(*json.loads(done.stdout.splitlines()[-1]), time.perf_counter() - started)
+
+
+def in_turns(ours, peer, work, batch_sizes, python=sys.executable):
+    """The best try of ours, of ours at the first release and of the peer, and the peer's batch size in that try.
+
+    They take turns, so that a slow spell of the machine falls on all three.
+    """
+    first = first_release()
+    tries = [
+        [measure(ours, work), measure(ours, work, toolkit=first), measure(peer, work, size, python=python)]
+        for size in batch_sizes
+    ]
+    best = [min(side, key=lambda run: run.seconds) for side in zip(*tries, strict=True)]
+    return *best, batch_sizes[[one[2] for one in tries].index(best[2])]
 
 
 def serve(function):
@@ -61,10 +89,21 @@ def report(work, ratio, target, details, *, at_most=False):
     return met
 
 
+def against_first_release(work, mine, first, target):
+    yield report(
+        f"{work}, against {FIRST_RELEASE}", first.seconds / mine.seconds, target, f"{first.seconds:.1f} s then"
+    )
+    details = f"{mine.peak_gib:.2f} GiB against {first.peak_gib:.2f}"
+    extra = (mine.peak_gib - first.peak_gib) / WEIGHTS_GIB
+    yield report(f"{work}, more peak memory, in copies of the weights", extra, 1, details, at_most=True)
+
+
 def machine():
     import platform
 
     import torch
 
-    processor = f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"
+    about = Path("/proc/cpuinfo").read_text().partition("\n\n")[0] if sys.platform == "linux" else ""
+    named = ", ".join(map(" ".join, re.findall(r"^(model name|cpu family|model)\s*: (.+)", about, re.M)))
+    processor = f"{named or platform.processor()}, {torch.backends.cpu.get_cpu_capability()}"
     return f"{os.cpu_count()} cores, {processor}, torch {torch.__version__}"

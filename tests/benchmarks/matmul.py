@@ -9,7 +9,7 @@ def counted(backend, function, *arguments, **keywords):
     """(seconds, [result, floating-point operations]) of a call on a local backend whose weights are loaded."""
     import torch
 
-    network = backend.module
+    network = getattr(backend, "module", None) or backend._model  # its name in the first release
     head, operations = network.get_output_embeddings(), []
     body = sum(one.weight.numel() for one in network.modules() if isinstance(one, torch.nn.Linear) and one is not head)
     network.get_input_embeddings().register_forward_pre_hook(
