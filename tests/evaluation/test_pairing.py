@@ -133,7 +133,6 @@ def test_a_stop_keeps_the_pairs_so_far():
         ([SHORT], {}, "two or more runs"),
         ([SHORT, loaded(["x"], questions=["Another?"])], {}, "no question in common"),
         ([SHORT, LONG], {"judge": lambda reply, gold: 1}, "function of"),
-        ([SHORT, LONG], {"judge": tk.rubric_judge(writer(), "clear")}, "is a model"),
         ([SHORT, LONG], {"rubric": "clear"}, "no rubric"),
         ([SHORT, LONG], {"judge": writer(), "rubric": "correct"}, "needs gold answers"),
     ],
@@ -141,3 +140,18 @@ def test_a_stop_keeps_the_pairs_so_far():
 def test_a_mistake_is_named(runs, options, words):
     with pytest.raises(InputError, match=words):
         pairwise(*runs, **{"judge": longer} | options)
+
+
+def test_a_question_inside_another_does_not_take_its_place():
+    short, long = "Name a fruit", "Name a fruit that is red"
+    rows = pairwise(loaded(["Cherry"], "a", [long]), loaded(["Lime", "Apple"], "b", [short, long]), judge=longer).rows
+    assert rows[["reply_a", "reply_b"]].to_numpy().tolist() == [["Cherry", "Apple"]]
+
+
+def test_a_rubric_judge_brings_its_model_and_its_rubric():
+    judge = tk.rubric_judge(Scripted(lambda _: "Verdict: A", "the-judge"), "clear")
+    result = pairwise(SHORT, LONG, judge=judge)
+    assert values(result)["first_preference"] == 1 and "the-judge" in result.methods()
+    assert (
+        "plain words" in result.methods() and "harm" in pairwise(SHORT, LONG, judge=judge, rubric="harmless").methods()
+    )

@@ -13,7 +13,7 @@ def aligned(loaded: EvalRun, other: EvalRun) -> EvalRun:
     if "" in by_text and len(by_text) == 1:  # llama-eval's files do not hold the questions
         return loaded
     ids, texts, taken = {}, {}, set()
-    for row in _questions(loaded):
+    for row in sorted(_questions(loaded), key=lambda one: _plain(one["question"]) not in by_text):  # equal texts first
         same = sorted(by_text.get(_plain(row["question"]), []), key=lambda one: _unlikeness(row, one))
         same += [theirs[row["id"]]] if row["id"] in theirs and _wrapped(row, theirs[row["id"]]) else []
         match = next((one for one in same if one["id"] not in taken), None)

@@ -16,7 +16,7 @@ from toolkit.core.records import Item, Json, Outcome, Outcomes, split_reasoning
 from toolkit.evaluation.alignment import aligned
 from toolkit.evaluation.preferences import COLUMNS, Preferences
 from toolkit.evaluation.result import EvalRun
-from toolkit.evaluation.rubrics import RubricSpec, as_asked, criteria_of, reference_of
+from toolkit.evaluation.rubrics import RubricJudge, RubricSpec, as_asked, criteria_of, reference_of
 from toolkit.graders.verdicts import BETTER, PLACES, RUBRICS, Query, comparing, tagged
 from toolkit.runs.functions import function_name
 from toolkit.runs.judging import Judge, Ruling
@@ -34,7 +34,7 @@ def pairwise(
     run_a: EvalRun | Sequence[EvalRun],
     run_b: EvalRun | None = None,
     *more: EvalRun,
-    judge: "Model | Decide",
+    judge: "Model | RubricJudge | Decide",
     rubric: RubricSpec = None,
     reference: bool = True,
     readout: str = "auto",
@@ -47,7 +47,7 @@ def pairwise(
     Args:
         run_a, run_b, more: Runs with replies, graded or not, or one list of them. They are matched by question.
         judge: A backend, anything that `tk.backend` takes, or a function of (question, first, second) that returns
-            "first", "second" or "tie".
+            "first", "second" or "tie". A `tk.rubric_judge` brings its model, its rubric and how it is read.
         rubric: What makes a reply better, as in `tk.rubric_judge`. By default doing what was asked, accurately.
         reference: Whether a model is shown the gold answer, where there is one.
         readout, explain, max_tokens: As in `tk.rubric_judge`.
@@ -66,14 +66,16 @@ def pairwise(
     names = _distinct([one.model for one in runs])
     pairs = _pairs(runs, names)
     asker: Judge | Deciding
-    if callable(judge) and not hasattr(judge, "generate"):
+    if isinstance(judge, RubricJudge):
+        rubric, reference = judge.criteria if rubric is None else rubric, reference and judge.reference is not False
+    if callable(judge) and not isinstance(judge, RubricJudge) and not hasattr(judge, "generate"):
         if rubric is not None:
             raise InputError("a function is shown no rubric; leave rubric= out, or give a model as the judge")
         asker, solver = Deciding(judge), BothOrders()
         about: Json = {"function": function_name(judge)}
     else:
         words = BETTER if rubric is None else " ".join(criteria_of(rubric).values())
-        asker = Judge(judge, readout, max_tokens, explain)  # type: ignore[arg-type]
+        asker = judge.judge if isinstance(judge, RubricJudge) else Judge(judge, readout, max_tokens, explain)  # type: ignore[arg-type]
         solver = BothOrders(words, asker.special_tokens())
         about = {"judge": asker.provenance(), "rubric": words}
         # The gold of a refusal, instruction or code task only names a behaviour.
