@@ -95,8 +95,9 @@ def test_any_kind_of_missing_value_will_do_and_other_input_is_refused():
     for scores, labels in [([], []), ([1, 0], [1]), (["a"], [1]), ([math.inf], [1]), ([[1]], [[1]])]:
         with pytest.raises(tk.EvalbookError):
             corrected_mean(scores, labels)
-    with pytest.raises(tk.EvalbookError, match="scale"):
-        corrected_mean([1, 2], [1, 7], scale=(1, 5))
+    for scale in [(1, 5), 10, (1,), "1-10"]:
+        with pytest.raises(tk.EvalbookError, match="scale"):
+            corrected_mean([1, 2], [1, 7], scale=scale)
 
 
 @pytest.mark.parametrize(("labels_a", "labels_b", "flips"), [(10, 10, 0.1), (40, 40, 0.05), (60, 20, 0.3)])

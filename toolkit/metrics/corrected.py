@@ -45,7 +45,10 @@ def corrected_mean(
     z, (guesses, truths) = normal_quantile(level), _checked(scores, labels)
     known = ~np.isnan(truths)
     given, n = truths[known], int(known.sum())
-    least, most = scale or _scale(guesses, given)
+    try:
+        least, most = map(float, _scale(guesses, given) if scale is None else scale)
+    except (TypeError, ValueError):
+        least = most = math.nan
     if not (least < most and np.all((least <= given) & (given <= most))):
         raise InputError(f"scale must be the least and the greatest label that there can be, not {scale!r}")
     weighted = _weighted(guesses, truths)
@@ -53,7 +56,7 @@ def corrected_mean(
     value = float(np.clip(errors.mean() + (rest.mean() if len(rest) else 0), least, most)) if n else math.nan
     ends = np.array([least, most]) if math.isfinite(most - least) else np.append(given, guesses)
     if n < 2 or not np.ptp(ends):
-        return Corrected(value, float(least), float(most))
+        return Corrected(value, least, most)
     binary = np.isin(given, (least, most)).all()
     t = z if binary and known.all() else stdtrit(n - 1, (1 + level) / 2)  # with nothing fitted it is Wilson's interval
 
