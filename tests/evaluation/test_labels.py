@@ -232,3 +232,29 @@ def test_the_stored_files_open_and_a_later_one_is_refused(tmp_path):
 def test_a_run_without_replies_takes_none():
     with pytest.raises(tk.EvalbookError, match="this run has none"):
         tk.open_run(FIXTURES / "eval-likelihood-1.json").label_sheet(3)
+
+
+def test_a_files_own_words_are_told_apart_by_their_dashes():
+    run = graded()
+    for good, bad in [(1, -1), ("B", "b-"), ("-", "--")]:
+        sheet = run.label_sheet(4).assign(label=[good, bad, good, good])
+        found = run.with_labels(sheet, values={good: "pass", bad: "fail"}, **OURS)
+        assert found.rows["sample_label"].mean() == 0.75
+
+
+def test_a_sheet_shows_the_prompt_and_is_not_written_over_its_labels(tmp_path):
+    run, path = graded(prompt="A text to go by. {question}"), tmp_path / "sheet.csv"
+    run.label_sheet(2, path)
+    assert run.label_sheet(5, path)["prompt"].str.startswith("A text to go by.").all()
+    pd.read_csv(path).assign(label=1).to_csv(path, index=False)
+    with pytest.warns(UserWarning, match="left as it is"):
+        run.label_sheet(5, path)
+    assert run.with_labels(path, **OURS).rows["sample_label"].count() == 5
+    with pytest.raises(tk.EvalbookError, match=r"end in \.csv"):
+        run.label_sheet(5, tmp_path / "sheet.xlsx")
+
+
+def test_right_and_wrong_are_not_taken_unseen_for_grades_on_a_scale():
+    run, judge = labelled(graded()), Scripted(lambda prompt: "Verdict: 3" if "(worst)" in prompt else "Verdict: Yes")
+    assert "labels_other_rubric" not in codes(run.regrade(tk.rubric_judge(judge), progress=False))
+    assert "another rubric or scale" in run.regrade(tk.rubric_judge(judge, scale=(1, 5)), progress=False).methods()

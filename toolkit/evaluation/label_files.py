@@ -18,7 +18,7 @@ from toolkit.core.notes import Note
 from toolkit.core.records import Json, split_reasoning
 from toolkit.evaluation.labels import Label, reply_of
 from toolkit.evaluation.scales import Scale
-from toolkit.loaders import Record, Table
+from toolkit.loaders import Record, Table, read_table
 from toolkit.loaders.cells import blank, fold, quoted, text
 from toolkit.loaders.questions import QUESTION, names
 from toolkit.runs.rows import Row, records
@@ -66,6 +66,29 @@ def keep(path: PathLike, label: Label) -> None:
     write_atomically(path, f'{{"format": "{FORMAT}", "version": {VERSION}, "labels": [\n{lines}\n]}}\n')
 
 
+def write_sheet(path: PathLike, sheet: pd.DataFrame) -> None:
+    """A notebook that is run again must not erase the labels that were typed in since."""
+    from toolkit.paper.files import csv_text
+
+    if Path(path).suffix.lower() != ".csv":
+        raise InputError(f"the sheet is written as CSV, so its name must end in .csv, unlike {path}")
+    if Path(path).expanduser().is_file() and not _is_unfilled(path):
+        warnings.warn(
+            f"{path} may hold labels, so it is left as it is; name another file for a new sheet", stacklevel=3
+        )
+    else:
+        write_atomically(path, csv_text(sheet).encode("utf-8-sig"))
+
+
+def _is_unfilled(path: PathLike) -> bool:
+    try:
+        table = read_table(path, expect=USUAL["label"])
+        column = table.require(*USUAL["label"])
+    except InputError:
+        return False
+    return all(blank(record.get(column)) for record in table)
+
+
 def table_labels(
     table: Table,
     named: Json,
@@ -87,7 +110,7 @@ def table_labels(
     for row in records(rows[rows["reply"].notna()].filter(["id", "sample", "question", "reply", "gold"])):
         own = reply_of(row)
         known.setdefault(_loose(own[str(key)]), []).append(own | {"gold": row["gold"]})
-    meant = {fold(word): meaning for word, meaning in values.items()}
+    meant = {_word(word): meaning for word, meaning in values.items()}
     labels, met, strays = dict[tuple[str, int], Label](), set(), dict[str, Record]()
     for record, cells in _filled(table, columns, model):
         asked = _loose(cells[str(key)])
@@ -95,7 +118,7 @@ def table_labels(
             strays.setdefault(asked, record)
             continue
         try:
-            score = scale.score(meant.get(fold(cells["label"]), cells["label"]), row["gold"])
+            score = scale.score(meant.get(_word(cells["label"]), cells["label"]), row["gold"])
         except InputError as error:
             raise table.error(record, f"{error}; say what it means with values=") from None
         label = Label(**row, **about, score=score)
@@ -141,3 +164,8 @@ def _row(table: Table, record: Record, cells: Json, rows: list[Row], taken: Mapp
 def _loose(content: str) -> str:
     """A text without what a spreadsheet changes: its spacing, and the apostrophe that disarms a formula."""
     return " ".join(unicodedata.normalize("NFC", content).lstrip("'").split())
+
+
+def _word(label: object) -> str:
+    """A label in any case. Its dashes count, as in -1 and 1, or B- and B."""
+    return _loose(text(label)).casefold()

@@ -9,11 +9,11 @@ import pandas as pd
 
 from toolkit.core.checks import whole_number
 from toolkit.core.errors import InputError
-from toolkit.core.files import PathLike, write_atomically
+from toolkit.core.files import PathLike
 from toolkit.core.notes import Note
 from toolkit.core.records import Json
 from toolkit.evaluation.agreement import Agreement, sample_logs, sample_words
-from toolkit.evaluation.label_files import USUAL, is_kept, read_kept, table_labels
+from toolkit.evaluation.label_files import USUAL, is_kept, read_kept, table_labels, write_sheet
 from toolkit.evaluation.labels import Label, drawn, labelled, logs_of, placed, reply_of
 from toolkit.evaluation.scales import Scale, scale_of
 from toolkit.loaders import read_table
@@ -94,7 +94,7 @@ class Labelled(Run):
 
         Args:
             n: How many. Each is to another question, and they are those that the row browser would show.
-            path: A CSV file to write them to as well.
+            path: A CSV file to write them to as well. One that has labels in it is left as it is.
 
         Returns:
             A table with an empty column `label`. Once that is filled, `with_labels` takes it.
@@ -102,15 +102,16 @@ class Labelled(Run):
         Example:
             >>> run.label_sheet(100, "to_label.csv")
         """
-        from toolkit.paper.files import csv_text
-
         refusal, places = self.scale.refusal, drawn(self.rows)[: whole_number("n", n, 1)]
         rows = records(self.rows.take(places))
-        sheet = pd.DataFrame(reply_of(row) | {"choices": row["choices"], "gold": row["gold"]} for row in rows)
+        sheet = pd.DataFrame(
+            reply_of(row) | {name: row[name] for name in ("prompt", "choices", "gold")} for row in rows
+        )
         unused = [name for name in ("choices", "gold") if refusal or not any(row[name] for row in rows)]
+        unused += ["prompt"] * all(row["prompt"] in (None, row["question"]) for row in rows)
         sheet = sheet.drop(columns=unused).assign(label=None)
         if path is not None:
-            write_atomically(path, csv_text(sheet).encode("utf-8-sig"))
+            write_sheet(path, sheet)
         return sheet
 
     def agreement(self) -> Agreement:
@@ -176,7 +177,7 @@ class Labelled(Run):
             text = f"Labels that do not count until the replies drawn before them have one too: {waiting:,}."
             notes.append(Note("labels_waiting", text))
         logs += logs_of(self.rows, "override").values()
-        same = ("", self.scale.rubric) if logs else ()
+        same = self.scale.rubrics_alike if logs else ()
         if other := sum(log["rubric"] not in same for log in logs):
             text = f"Labels given under another rubric or scale, which hold only if this one asks the same: {other:,}."
             notes.append(Note("labels_other_rubric", text))
@@ -184,13 +185,15 @@ class Labelled(Run):
 
     def _label_methods(self) -> list[str]:
         if not sample_logs(self.rows):
-            return self._override_words()
+            unmeasured = "The judge's agreement with labels was not measured."
+            return [*self._override_words(), unmeasured * bool(judged.rubric_of(self.provenance))]
         return [
             *self._override_words(),
             sample_words(self.rows),
             found.measured_words() if (found := self._agreement) else "",
             "The corrected estimate combines those labels with the grader's own scores of all replies, by "
             "prediction-powered inference with power tuning (PPI++), with the question as the unit.",
+            *(note for note in self._label_notes() if note.code == "labels_other_rubric"),
         ]
 
 

@@ -31,6 +31,11 @@ class Scale:
     def rubric(self) -> str:
         return digest(sorted(self.criteria.values()), self.ends)[:12] if self.criteria else ""
 
+    @property
+    def rubrics_alike(self) -> tuple[str, ...]:
+        """A label that was given under no rubric may be a pass or a fail, but is no grade on a judge's scale."""
+        return (self.rubric, "") if self.ends in ((0, 1), None) else (self.rubric,)
+
     def choices(self, gold: str | None) -> dict[str, float]:
         return {word: float(word == gold) for word in REFUSAL} if self.refusal else self.steps
 

@@ -18,7 +18,7 @@ MISLEADING = ("self_judged", "low_verdict_mass")  # notes that a comparison repe
 
 def metrics(provenance: Json) -> list[MetricSpec]:
     """One for each criterion. A lone pass or fail is the accuracy already."""
-    if not (grader := _rubric(provenance)) or (len(grader["criteria"]) == 1 and not grader["scale"]):
+    if not (grader := rubric_of(provenance)) or (len(grader["criteria"]) == 1 and not grader["scale"]):
         return []
     named = {JUDGE + name if name in ("accuracy", "score") else name: JUDGE + name for name in grader["criteria"]}
     if scale := grader["scale"]:
@@ -27,28 +27,36 @@ def metrics(provenance: Json) -> list[MetricSpec]:
 
 
 def notes(provenance: Json, rows: pd.DataFrame) -> list[Note]:
-    if not (grader := _rubric(provenance)):
+    if not (grader := rubric_of(provenance)):
         return []
     cut = int((rows["finish_reason"].eq("length") & rows["status"].eq("ok")).sum())
     return judge_notes(grader["judge"], [provenance["model"]], _chances(grader, rows), cut)
 
 
 def methods(provenance: Json, rows: pd.DataFrame) -> list[str]:
-    if not (grader := _rubric(provenance)):
+    if not (grader := rubric_of(provenance)):
         return []
+    return [
+        judge_words(provenance, rows["gold"]),
+        readout_words(_chances(grader, rows)),
+        *(note for note in notes(provenance, rows) if note.code != "low_verdict_mass"),
+    ]
+
+
+def judge_words(provenance: Json, golds: pd.Series) -> str:
+    """Who judged, by which rubric, and what the score then is. Nothing, for any other grader."""
+    if not (grader := rubric_of(provenance)):
+        return ""
     criteria, scale = grader["criteria"], grader["scale"]
     how = f"a grade from {scale[0]} to {scale[1]}" if scale else "a pass or a fail"
     rubric = listed(f'{name} ("{text}")' if len(criteria) > 1 else f'"{text}"' for name, text in criteria.items())
     by = f"each of the criteria {rubric}." if len(criteria) > 1 else f"the rubric {rubric}{'.' * (rubric[-2] != '.')}"
-    shown = grader["reference"] is not False and rows["gold"].fillna("").ne("").any()
-    return [
+    shown = grader["reference"] is not False and golds.fillna("").ne("").any()
+    score = f" The score is the {'mean grade, mapped to 0 to 1' if scale else 'share of the criteria that are met'}."
+    return (
         f"The judge was {model_words(grader['judge'])}. It saw {'the' if shown else 'no'} reference answer, and gave "
-        f"each reply {how} by {by}",
-        f"The score is the {'mean grade, mapped to 0 to 1' if scale else 'share of the criteria that are met'}."
-        * bool(scale or len(criteria) > 1),
-        readout_words(_chances(grader, rows)),
-        *(note for note in notes(provenance, rows) if note.code != "low_verdict_mass"),
-    ]
+        f"each reply {how} by {by}{score * bool(scale or len(criteria) > 1)}"
+    )
 
 
 def judge_notes(judge: Json, models: Iterable[Json], chances: Sequence[Chances], cut: int) -> list[Note]:
@@ -76,7 +84,7 @@ def readout_words(chances: Sequence[Chances]) -> str:
     return f"Its verdicts were read {' or '.join(used)}." * bool(used)
 
 
-def _rubric(provenance: Json) -> Json | None:
+def rubric_of(provenance: Json) -> Json | None:
     grader = provenance.get("grader") or {}
     return grader if grader.get("type") == "rubric" and "criteria" in grader else None
 
