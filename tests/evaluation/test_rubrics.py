@@ -185,6 +185,7 @@ def test_a_stop_keeps_every_reply_and_the_verdicts_so_far():
     run = stop.value.partial
     assert run.provenance["partial"] == {"done": 2, "planned": 6}
     assert (run.rows["reply"].count(), run.rows["score"].count()) == (6, 2)
+    assert not run.regrade(tk.rubric_judge(Scripted(likes_good), RUBRIC)).partial
 
 
 def test_cut_off_replies_to_open_questions_are_judged_as_far_as_they_go():
@@ -243,3 +244,17 @@ def test_the_command_judges_on_a_scale_and_resumes_with_another_rubric(tmp_path,
         assert "helpful: 2 [" in capsys.readouterr().out and values(tk.open_run("s.json"))["score"] == 0.25
         assert main([*flags, "--resume", "--rubric", "clear"]) == 0
     assert values(tk.open_run("s.json")) == {"score": 0.5, "clear": 3} and len(model.requests) == 6
+
+
+def test_whatever_rests_on_the_judge_names_it_and_says_whether_it_was_measured():
+    judge = Scripted(likes_good, "the-judge")
+    run, other = judged(judge), judged(judge, writer("other"))
+    assert "was not measured" in run.methods()
+    run = run.with_labels(run.label_sheet(4).assign(label="pass"), random=True, by="a script")
+    for result in (run, run.agreement(), tk.compare(run, other)):
+        assert result.methods().count("The judge was the-judge") == 1 and RUBRIC in result.methods()
+        assert "agreed with" in result.methods() and "was not measured" not in result.methods()
+    assert (
+        "For other: The judge was the-judge"
+        in tk.compare(run, judged(judge, writer("other"), rubric="clear")).methods()
+    )

@@ -9,7 +9,7 @@ from toolkit.evaluation.labels import logs_of
 from toolkit.evaluation.scales import scale_of
 from toolkit.metrics.agreement import kappa
 from toolkit.metrics.proportions import wilson
-from toolkit.runs import Run
+from toolkit.runs import Run, judged
 from toolkit.runs.rows import Row
 from toolkit.runs.wording import counted, in_figures, labeller_words, model_label, percent, with_interval
 
@@ -98,7 +98,8 @@ class Agreement(Run):
         return [f"The sample was {labeller_words(sample_logs(self.rows))}."]
 
     def _methods(self) -> list[str]:
-        return [sample_words(self.rows, f"replies of {self.model} to {self.dataset}"), self.measured_words()]
+        sample = sample_words(self.rows, f"replies of {self.model} to {self.dataset}")
+        return [sample, *judged.methods(self.provenance, self.rows), self.measured_words()]
 
     def measured_words(self) -> str:
         left = int(self.rows["sample_label"].count()) - len(self.pairs)

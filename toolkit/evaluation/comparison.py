@@ -16,7 +16,7 @@ from toolkit.metrics.change import Change
 from toolkit.metrics.metric import Estimate, MetricSpec, paired
 from toolkit.metrics.standard import Bound, label
 from toolkit.runs import Run
-from toolkit.runs.judged import MISLEADING
+from toolkit.runs.judged import MISLEADING, judge_words
 from toolkit.runs.rows import Row, answered, records
 from toolkit.runs.wording import (
     TESTS,
@@ -186,9 +186,12 @@ class Comparison(Run):
 
     def _methods(self) -> list[str]:
         a, b, line = self.provenance["a"], self.provenance["b"], self._difference(self.provenance["metric"])
+        judges = [judge_words(self.provenance[side], self.rows[f"gold_{side}"]) for side in "ab"]
+        each = [f"For {model}: {words}" for model, words in zip(self.models, judges, strict=True) if words]
         return [
             f"We compared {model_words(b['model'])} with {model_words(a['model'])} on the "
             f"{counted(len(self.rows), 'question')} of {data_words(a['data'])} that both answered.",
+            *(judges[:1] if judges[0] == judges[1] else each),
             f"The paired difference in {line['metric']} has {TESTS[line['test']]}.",
             *self.notes,
         ]

@@ -221,7 +221,8 @@ class EvalRun(Labelled):
             raise InputError(f"{self.dataset} was measured by {self.provenance['method']}, and has no grader to change")
         if self.provenance.get("method", "generate") != "generate":
             raise InputError("this run picked options by likelihood, so it has no replies to grade")
-        rows, provenance = _with_golds(records(unlabelled(self.rows)), items), self.provenance
+        rows = _with_golds(records(unlabelled(self.rows)), items)
+        provenance = _caught_up(self.provenance, rows)
         task, context = self._made_by or self._reopened(grader, refusal_detector)
         task = replace(task, method="generate")
         context = replace(
@@ -306,6 +307,15 @@ class EvalRun(Labelled):
             *(f"{name} has a 95% {method} interval." for name, method in others.items() if method != "Wilson"),
             *self._label_methods(),
         ]
+
+
+def _caught_up(provenance: Json, rows: Sequence[Row]) -> Json:
+    """Replies that a Stop left waiting for their judge are done, once they are graded again."""
+    waiting = provenance.get("grader") and any(row["status"] == "ok" and row["score"] is None for row in rows)
+    if not (waiting and (part := provenance.get("partial"))):
+        return provenance
+    whole = {name: about for name, about in provenance.items() if name != "partial"}
+    return whole if len(rows) >= part["planned"] else whole | {"partial": part | {"done": len(rows)}}
 
 
 def _with_golds(rows: list[Row], items: Sequence[Item]) -> list[Row]:
