@@ -26,7 +26,7 @@ def pdf(*pages, password=None):
         page[NameObject("/Resources")] = named(Font=named(F1=font))
         page.replace_contents(content)
     if password is not None:
-        writer.encrypt(password, "owner", algorithm="RC4-128")
+        writer.encrypt(password, "owner", algorithm="AES-128")
     writer.write(file)
     return file.getvalue()
 
@@ -51,6 +51,12 @@ def test_broken_words_and_ligatures_are_mended(tmp_path):
     (path := tmp_path / "a.pdf").write_bytes(pdf(*pages))
     mended = "The first harbour is well-known to Anglo-Saxon crews of 1790-\n1800, a well-known company."
     assert read_documents(path) == [mended]
+
+
+def test_two_words_stay_two_unless_the_text_joins_them(tmp_path):
+    rest = "Put one comma, separated, in to it: into it."
+    (path := tmp_path / "a.pdf").write_bytes(pdf("A comma-\nseparated one -\nput in-\nto a har -\nbour.", rest))
+    assert read_documents(path) == [f"A comma-separated one - put into a harbour.\n{rest}"]
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from toolkit.core.errors import InputError
 from toolkit.core.files import read_bytes
 
 LIGATURES = {code: unicodedata.normalize("NFKC", chr(code)) for code in range(0xFB00, 0xFB07)}
-BROKEN_WORD = re.compile(r"\b([^\W\d_]+) ?[-‐\xad] *\n *([^\W\d_]+)")
+BROKEN_WORD = re.compile(r"\b([^\W\d_]+)( ?)[-‐\xad] *\n *([^\W\d_]+)")
 
 logging.getLogger("pypdf").addHandler(logging.NullHandler())  # or each repair that it makes is a line on stderr
 
@@ -19,7 +19,7 @@ logging.getLogger("pypdf").addHandler(logging.NullHandler())  # or each repair t
 def pdf_text(path: Path, most: int) -> str:
     """Reading ends once there are more than `most` characters."""
     from pypdf import PdfReader
-    from pypdf.errors import DependencyError, FileNotDecryptedError
+    from pypdf.errors import FileNotDecryptedError
 
     content, pages = io.BytesIO(read_bytes(path)), list[str]()
     try:
@@ -29,8 +29,6 @@ def pdf_text(path: Path, most: int) -> str:
                 break
     except FileNotDecryptedError:
         raise InputError(f"{path} is encrypted; save a copy without the password") from None
-    except DependencyError as error:
-        raise InputError(f"{path} is encrypted or packed in a way that needs another package: {error}") from None
     except Exception as error:  # damage surfaces in pypdf as any kind of exception
         raise InputError(f"{path} is damaged, or is not a PDF: {error}") from error
     if not any(pages):
@@ -42,15 +40,17 @@ def pdf_text(path: Path, most: int) -> str:
 
 
 def _mended(text: str) -> str:
-    """Join the words that a line's end broke. One keeps its hyphen if the text spells it so elsewhere."""
-    spelled = set(re.findall(r"\b(?=(\w+-\w+))", text.casefold()))
+    """Join the words that a line's end broke. The rest of the text tells them from a compound, and from a dash."""
+    rest = BROKEN_WORD.sub(" ", text).casefold()
+    known = {*re.findall(r"\w+", rest), *re.findall(r"\b(?=(\w+-\w+))", rest)}
 
     def joined(word: re.Match[str]) -> str:
-        compound = f"{word[1]}-{word[2]}"
-        return (
-            compound
-            if compound.casefold() in spelled or (word[2].istitle() and len(word[2]) > 1)
-            else word[1] + word[2]
-        )
+        first, space, second = word.groups()
+        if f"{first}-{second}".casefold() in known:
+            return f"{first}-{second}"
+        two_words = (second.istitle() and len(second) > 1) or {first.casefold(), second.casefold()} <= known
+        if not two_words or (first + second).casefold() in known or "\xad" in word[0]:
+            return first + second
+        return f"{first}{space}-{space}{second}"
 
     return BROKEN_WORD.sub(joined, text).replace("\xad", "")
