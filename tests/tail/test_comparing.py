@@ -1,3 +1,5 @@
+import json
+
 import pandas as pd
 import pytest
 from scipy.stats import permutation_test
@@ -97,6 +99,23 @@ def test_cut_off_replies_and_a_stop_are_marked_in_table_and_figure():
     assert cells.texts[-1].get_text().endswith("12 of 12 cut off") and len(cells.lines[0].get_xdata()) == 3
 
 
+def test_compare_and_combine_reach_the_same_comparison():
+    runs = [tested(script, name, lengths=1500, depths=0) for script, name in [(read, "a"), (fading(9), "b")]]
+    for both in (tk.compare(*runs), tk.combine(iter(runs))):
+        assert isinstance(both, tk.tail.TailComparison) and line(both, "b", "length", 1500).delta == -0.75
+
+
+def test_runs_from_tails_files_are_paired_with_ours(tmp_path):
+    ours, fades = tested(read, "ours", depths=0), tested(fading(9), "fading", bench().to_tail(), lengths=1500, depths=0)
+    (tmp_path / "result_theirs.json").write_text(json.dumps(fades.to_tail()))
+    all_three = tk.combine([ours, fades, tk.open_run(tmp_path / "result_theirs.json")])
+    for name in ("fading", "theirs"):
+        long = line(all_three, name, "length", 1500)
+        assert (long.delta, long.paired_questions) == (-0.75, 12)
+    assert line(all_three, "fading", "evidence_only").paired_questions == 12
+    assert "not on one build" in all_three.to_markdown()
+
+
 def test_runs_that_are_not_alike_are_refused_or_marked():
     first, id = tested(read, "a"), bench().rows["id"][0]
     for other, message in [
@@ -132,6 +151,13 @@ def test_accuracy_breaks_down_by_kind(tmp_path):
     assert tk.tail.compare(result, result).summary.query("by == 'kind'")["delta"].count() == 2
     with pytest.raises(tk.EvalbookError, match="but by kind"):
         result.by("length")
+
+
+def test_a_kinds_name_is_not_shortened_as_a_models_is():
+    kinds = Benchmark(bench().rows.assign(kind="yes/no"), bench().provenance, bench().tables)
+    result = tested(read, "owner/small", kinds, lengths=600, depths=0)
+    assert tk.tail.heatmap(result, by="kind").axes[0].get_title("left") == "small, yes/no"
+    assert tk.tail.line_plot(result, by="kind").axes[0].lines[0].get_label() == "small, yes/no, n=12"
 
 
 def test_a_run_from_before_kinds_has_one():

@@ -1,6 +1,6 @@
 """Several long-context runs in one table and one figure, paired by question. Leaves the drawing to `plots`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -39,7 +39,11 @@ class TailComparison(Run):
         if len(runs) < 2:
             raise InputError("a comparison takes two or more results of tail.test")
         for run, name in zip(runs[1:], names[1:], strict=True):
-            _check_questions(runs[0], run, f"{names[0]} and {name}")
+            if not _counterparts(runs[0], run, f"{names[0]} and {name}"):
+                raise InputError(
+                    f"{names[0]} and {name} have no question in common, so they cannot be paired; "
+                    "test both on one benchmark"
+                )
         rows, controls = (
             pd.concat([part.assign(model=name) for part, name in zip(parts, names, strict=True)], ignore_index=True)
             for parts in ([run.rows for run in runs], [run.controls for run in runs])
@@ -68,8 +72,9 @@ class TailComparison(Run):
     @cached_property
     def _summary(self) -> pd.DataFrame:
         first, *_ = self.runs.values()
+        ids = {name: _counterparts(first, run, name) for name, run in self.runs.items()}
         lines = [
-            line | {"model": name} | ({} if run is first else _difference(first, run, line))
+            line | {"model": name} | ({} if run is first else _difference(first, run, ids[name], line))
             for name, run in self.runs.items()
             for line in records(run.summary)
             if line["by"] in COMPARED
@@ -156,7 +161,8 @@ class TailComparison(Run):
     def footnotes(self) -> list[str]:
         first, *_ = self.runs
         sizes = sorted(set(self._summary.loc[self._summary["by"] == "length", "paired_questions"].dropna()))
-        questions = f" ({'–'.join(map(str, dict.fromkeys(sizes[:1] + sizes[-1:])))} questions a length)" * bool(sizes)
+        fewest = f"{sizes[0]}–" if len(sizes) > 1 else ""
+        questions = f" ({fewest}{counted(sizes[-1], 'question')} a length)" if sizes else ""
         lines = [f"Differences are in points from {first}, on the windows that both answered{questions}."]
         lines += ["p is Holm-corrected.", *self._unlike()]
         return lines + [f"{name}: {line}" for name, run in self.runs.items() for line in run.footnotes()]
@@ -235,16 +241,16 @@ def line_plot(runs: Runs, ax: "Axes | None" = None, *, by: str | None = None) ->
     return plot_lengths(*_drawn(runs, by), ax)
 
 
-def _drawn(given: Runs, by: str | None) -> tuple[list[pd.DataFrame], list[str]]:
+def _drawn(given: Runs, by: str | None) -> tuple[list[pd.DataFrame], list[tuple[str, str]]]:
     if by not in (None, "kind"):
         raise InputError(f'by must be "kind" or None, not {by!r}')
-    parts: dict[str, TailRun] = {}
+    parts: dict[tuple[str, str], TailRun] = {}
     for run, name in zip(*_named(given), strict=True):
         kinds = {
-            f"{name}, {kind}": TailRun(rows, run.provenance, {"controls": run.controls[run.controls["kind"] == kind]})
+            (name, f", {kind}"): TailRun(rows, run.provenance, {"controls": run.controls[run.controls["kind"] == kind]})
             for kind, rows in (run.rows.groupby("kind") if by else [])
         }
-        parts |= kinds or {name: run}
+        parts |= kinds or {(name, ""): run}
     return [run.summary.assign(chance=run.chance, stopped=run.partial) for run in parts.values()], list(parts)
 
 
@@ -259,32 +265,36 @@ def _named(given: Runs) -> tuple[list[TailRun], list[str]]:
     return runs, [f"{n} #{names[: i + 1].count(n)}" if names.count(n) > 1 else n for i, n in enumerate(names)]
 
 
-def _check_questions(a: TailRun, b: TailRun, names: str) -> None:
-    """A question that is edited keeps its id. Its options may come in another order."""
+def _counterparts(a: TailRun, b: TailRun, names: str) -> dict[str, str]:
+    """For each of b's questions that a has too, its id there. Its options may come in another order.
+
+    A question that is edited keeps its id. TAIL's files have no ids, so theirs are known by their wording.
+    """
     first, second = (
         {
-            row["id"]: (row["question"], sorted(row["choices"]), row["choices"][LETTERS.index(row["gold"])])
+            row["id"]: (row["question"], *sorted(row["choices"]), row["choices"][LETTERS.index(row["gold"])])
             for row in records(run.rows.drop_duplicates("id"))
         }
         for run in (a, b)
     )
-    if not (shared := [id for id in first if id in second]):
-        raise InputError(f"{names} have no question in common, so they cannot be paired; test both on one benchmark")
+    shared = {id: id for id in first if id in second}
     if other := [id for id in shared if first[id] != second[id]]:
         raise InputError(f"{names} cannot be paired: they differ in {counted(len(other), 'question')} ({other[0]})")
+    worded = {wording: id for id, wording in first.items()}
+    return shared or {id: worded[wording] for id, wording in second.items() if wording in worded}
 
 
-def _difference(first: TailRun, run: TailRun, line: Json) -> Json:
+def _difference(first: TailRun, run: TailRun, ids: Mapping[str, str], line: Json) -> Json:
     """Windows are matched before they are averaged, so that a depth which one model lacks counts for neither."""
+    by = line["by"]
 
     def windows(one: TailRun) -> pd.Series:
-        if (by := line["by"]) in CONTROLS:
-            return answered(one.controls[one.controls["control"] == by]).groupby(["id", "control"])["score"].mean()
-        return (
-            answered(one.rows if by == "all" else one.rows[one.rows[by] == line[by]])
-            .groupby(["id", *PLACE])["score"]
-            .mean()
-        )
+        if by in CONTROLS:
+            rows, place = one.controls[one.controls["control"] == by], ["control"]
+        else:
+            rows, place = one.rows if by == "all" else one.rows[one.rows[by] == line[by]], [*PLACE]
+        rows = rows if one is first else rows.assign(id=rows["id"].map(ids).astype("str"))
+        return answered(rows).groupby(["id", *place])["score"].mean()
 
     sides = windows(first).align(windows(run), join="inner")
     a, b = (SCORE.questions(side.reset_index().assign(status="ok")) for side in sides)

@@ -30,6 +30,7 @@ CUT_OFF |= {"linestyle": "", "label": "replies cut off, counted wrong", "clip_on
 SOME_FAILED: Json = {"marker": "o", "markersize": 9, "fillstyle": "none", "color": INK, "markeredgewidth": 0.7}
 SOME_FAILED |= {"linestyle": "", "label": "some windows failed, left out", "clip_on": False}
 CONTROL_LINES = {"evidence_only": (0, (5, 2)), "no_document": (0, (1, 1.2))}
+Titles = Sequence[tuple[str, str]]  # a model's name, which may be shortened, and what follows it
 
 
 class CellText(Text):
@@ -48,7 +49,8 @@ class CellText(Text):
         super().draw(renderer)
 
 
-def plot_cells(summaries: Sequence[pd.DataFrame], names: Sequence[str], ax: Axes | None) -> Figure:
+def plot_cells(summaries: Sequence[pd.DataFrame], titles: Titles, ax: Axes | None) -> Figure:
+    names = [*map("".join, titles)]
     if ax is not None and len(names) > 1:
         raise InputError("several models take a heatmap each: leave ax out, or call this once for each of your axes")
     cells = [one[one["by"] == "cell"].assign(model=name) for one, name in zip(summaries, names, strict=True)]
@@ -60,7 +62,7 @@ def plot_cells(summaries: Sequence[pd.DataFrame], names: Sequence[str], ax: Axes
             grid = figure.add_gridspec(len(names))
             first.set_subplotspec(grid[0])
             panels += [figure.add_subplot(grid[place]) for place in range(1, len(names))]
-        for panel, numbers, title in zip(panels, cells, _labels(summaries, names, 34), strict=True):
+        for panel, numbers, title in zip(panels, cells, _labels(summaries, titles, 34), strict=True):
             with canvas(panel, numbers, height=0):
                 hatched = _cells(panel, numbers, lengths, depths)
                 panel.set_title(title, loc="left")
@@ -106,15 +108,15 @@ def _cells(ax: Axes, cells: pd.DataFrame, lengths: list[int], depths: list[int])
     return sorted(hatched)
 
 
-def plot_lengths(summaries: Sequence[pd.DataFrame], names: Sequence[str], ax: Axes | None) -> Figure:
+def plot_lengths(summaries: Sequence[pd.DataFrame], titles: Titles, ax: Axes | None) -> Figure:
     """Each summary has the further columns `chance` and `stopped`."""
-    shown = ["length", *CONTROL_LINES]
+    shown, names = ["length", *CONTROL_LINES], [*map("".join, titles)]
     parts = [one[one["by"].isin(shown)].assign(model=name) for one, name in zip(summaries, names, strict=True)]
     numbers, looks = pd.concat(parts, ignore_index=True), _told_apart(names)
     lengths = sorted(set(numbers["length"].dropna().tolist()))
     with canvas(ax, numbers, height=2.75 + 0.17 * len(names)) as ax:
         keys, unmeasured = [], dict[int, int]()
-        for part, name, label in zip(parts, names, _labels(summaries, names, 30), strict=True):
+        for part, name, label in zip(parts, names, _labels(summaries, titles, 30), strict=True):
             line, colour = part[part["by"] == "length"], looks[name]["color"]
             x = np.array([lengths.index(length) for length in line["length"]])
             keys += ax.plot(
@@ -204,9 +206,12 @@ def _told_apart(names: Sequence[str]) -> dict[str, Json]:
     return looks
 
 
-def _labels(summaries: Sequence[pd.DataFrame], names: Sequence[str], width: int) -> list[str]:
-    short = short_names(names, width=width)
-    return [name + " (stopped)" * bool(one["stopped"].any()) for one, name in zip(summaries, short, strict=True)]
+def _labels(summaries: Sequence[pd.DataFrame], titles: Titles, width: int) -> list[str]:
+    short = short_names([model for model, _ in titles], width=width)
+    return [
+        name + part + " (stopped)" * bool(one["stopped"].any())
+        for one, name, (_, part) in zip(summaries, short, titles, strict=True)
+    ]
 
 
 def _count(sizes: pd.Series, unit: str = "") -> str:

@@ -71,6 +71,11 @@ class TailRun(Run):
         return Benchmark(self.tables["questions"], self.provenance["benchmark"], tables)
 
     @property
+    def version(self) -> int:
+        """It holds the benchmark's windows, so whatever would misread those would misread this."""
+        return max(super().version, self.benchmark.version if self.benchmark else 0)
+
+    @property
     def summary(self) -> pd.DataFrame:
         """Accuracy with a 95% interval clustered by question. `by` says over what: `all`, a `length`, a `depth`, a
         `cell`, a `kind`, a control, or the questions of `low_overlap` or `high_overlap` with their evidence."""
@@ -167,7 +172,7 @@ class TailRun(Run):
         """
         from toolkit.tail.plots import plot_cells
 
-        return plot_cells([self._summary.assign(stopped=self.partial)], [self.model], ax)
+        return plot_cells([self._summary.assign(stopped=self.partial)], [(self.model, "")], ax)
 
     def by(self, column: str = "kind") -> Run:
         """Break the accuracy over the grid down into groups of questions.
