@@ -190,7 +190,14 @@ def test_version_3_opens_and_only_scattered_facts_need_it(tmp_path):
     assert set(bench.rows["kind"]) == set(KINDS) and run(follow, bench).rows["correct"].all()
     assert [len("".join(record["whole_document"])) for record in bench.to_tail()] == bench.windows["tokens"].tolist()
     for one, version in [(bench, 3), (build(kind="lookup"), 2)]:
-        assert json.loads(one.save(tmp_path / "b.json").read_text())["version"] == version
+        for stored in (one, run(follow, one)):
+            assert json.loads(stored.save(tmp_path / "b.json").read_text())["version"] == version
+
+
+@pytest.mark.parametrize("sentence", ["यह एक छोटा वाक्य है।", "یہ ایک چھوٹا جملہ ہے۔", "Սա կարճ նախադասություն է։"])
+def test_facts_stand_between_sentences_in_other_scripts(sentence):
+    [record] = build(f"{sentence} " * 200, kind="lookup", questions=1, lengths=[2000], depths=[50]).to_tail()
+    assert "".join(record["whole_document"]).partition(record["context"])[0].endswith(f"{sentence} ")
 
 
 @pytest.mark.parametrize("method", ["likelihood", "greedy"])

@@ -10,6 +10,7 @@ __all__ = ["MOST_CHARACTERS", "content_words", "overlap", "passages", "read_docu
 # A blank line, or the end of a sentence that is not that of "Mr.", "No." or an initial.
 BREAK = re.compile(
     r"\n[^\S\n]*\n\s*|(?<!\b[A-Z])(?<!\b[A-Z][a-z])(?<!\bMrs)(?<!\bFig)[.!?][\"'”’)\]]*\s+(?![a-z\s])|[。！？]\s*"
+    r"|[।॥۔؟։።။។]\s+"
 )
 WORD = re.compile(r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+")  # Chinese and Japanese are written without spaces
 
