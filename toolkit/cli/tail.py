@@ -19,7 +19,7 @@ def register(commands: Commands) -> None:
     about = "write, plant or take your own questions on your documents, and lay them out at each length and depth"
     parser = steps.add_parser("build", help=about, description=about, epilog=ROUTING)
     add = parser.add_argument
-    add("--raw_document_path", required=True, nargs="+", metavar="PATH", help='[{"text": ...}], text files or folders')
+    add("--raw_document_path", required=True, nargs="+", metavar="PATH", help='[{"text": ...}], text, PDF or folders')
     add("--QA_save_path", required=True, metavar="PATH", help="in TAIL's layout; NAME.evalbook.json goes beside it")
     add("--document_length", type=int, nargs="+", default=[800], metavar="N", help="in tokens (default 800)")
     add("--depth_list", type=int, nargs="+", default=[45], metavar="N", help="in percent (default 45)")
