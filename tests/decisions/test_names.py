@@ -155,6 +155,15 @@ def test_a_failed_name_fails_its_question_and_a_long_text_is_refused():
     assert run.rows["status"].tolist() == ["ok", "error", "ok"] and run["metrics"]["accuracy"] == 1
     with pytest.raises(InputError, match=r"example 1.* too long"):
         benchmark(local(max_position_embeddings=60), [choice("x", ["a", "b"]), choice("x" * 60, ["a", "b"])], **NAMES)
+    with pytest.raises(InputError, match="too long after its 3 shots"):
+        benchmark(local(max_position_embeddings=60), tickets(3), shots=tickets(3, "shot"), **NAMES)
+
+
+def test_a_shot_whose_label_is_no_option_is_named():
+    levels = load_examples(pd.DataFrame({"text": ["a", "b"], "label": [0, 1]}), type="score", options=["bad", "good"])
+    for examples, labels in [(levels, [0, 1]), (tickets(3), ["CASH", "card"])]:
+        with pytest.warns(UserWarning, match=f'label "{labels[0]}", which is no option'):
+            benchmark(Keywords(), examples, shots=pd.DataFrame({"text": ["c", "d"], "label": labels}), **NAMES)
 
 
 def test_a_table_of_shots_takes_the_wording_of_the_question_and_its_order_does_not_matter():
@@ -193,6 +202,15 @@ def test_a_calibration_corrects_the_prior_unless_the_labels_themselves_lean():
     assert (leaning["before"]["accuracy"], leaning["after"]["accuracy"]) == (pytest.approx(1 / 3), 1)
     lopsided = pd.concat([tickets(90).query("label == 'card'"), tickets(3, "rare")])
     assert not calibrate(Keywords(), lopsided, **NAMES)["evalbook"]["prior"]
+
+
+def test_examples_with_options_of_their_own_give_no_prior_and_the_plain_temperature():
+    options = [[f"a{n} b{n} c{n} d{n}", f"e{n}"] for n in range(20)]
+    run = calibrate(
+        Keywords(), [choice(names[0], names, names[n % 3 == 0]) for n, names in enumerate(options)], **NAMES
+    )
+    assert run.temperature == tk.metrics.fit_temperature(run.rows["logits"], run.rows["label"]) > 2
+    assert not run["evalbook"]["prior"]
 
 
 def test_unlabelled_texts_are_read_from_any_list_or_table(tmp_path):
@@ -294,7 +312,7 @@ def test_the_form_and_the_trial_box_read_by_names(tmp_path):
         assert "read by letters" in served.preview()._repr_html_() and served["fit"]["readout"] == "letters"
     examples, shots = (
         [choice(f"n{n}", [f"n{n}" for n in range(30, 60)], f"n{n}") for n in (41, 42)],
-        [choice("s", ["a", "b"])],
+        [choice("s", ["n30", "n31"])],
     )
     calibration = calibrate(Keywords(), examples, shots=shots, **NAMES)
     box = tk.widgets.decisions.try_state(Keywords(), examples, calibration=calibration, shots=shots)

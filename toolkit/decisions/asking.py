@@ -29,7 +29,7 @@ from toolkit.runs.provenance import as_found, as_saved, with_notes
 from toolkit.runs.rows import COLUMNS, Case, Row, answered, table
 from toolkit.runs.runner import Job, answer, run
 from toolkit.runs.storage import Tables
-from toolkit.runs.wording import failure_notes
+from toolkit.runs.wording import counted, failure_notes
 
 Solver = CyclicLetters | Names
 Progress = bool | Callable[[int, int], object] | None  # a bar, a function of (done, total), or a bar on a terminal only
@@ -124,7 +124,7 @@ def ask(
     def finish(row: Row) -> Row:
         return row | scaling.answer(row)
 
-    main = Job("questions", asked, solver, cases, finish=finish, on_row=_watcher(cases, progress))
+    main = Job("questions", asked, solver, cases, finish=finish, on_row=_watcher(solver, cases, progress))
     shuffled = Job("control", Distinct(reader.front, asked.outcomes), solver, controls, finish=finish)
 
     def closed(ending: Json) -> Result | None:
@@ -151,9 +151,11 @@ def ask(
     return cast(Result, made)
 
 
-def refuse_long(row: Row, *, lone: bool = False) -> None:
+def refuse_long(row: Row, solver: Solver, *, lone: bool = False) -> None:
     if row["status"] == "too_long":
-        raise InputError(f"{place(row, lone=lone)} is too long, and a state is never cut: {row['error']}")
+        count = sum(row["question_id"] in shot.labels for shot in solver.shots)
+        after = f" after its {counted(count, 'shot')}" * bool(count)
+        raise InputError(f"{place(row, lone=lone)} is too long{after}, and a state is never cut: {row['error']}")
 
 
 def place(row: Row, *, lone: bool) -> str:
@@ -205,13 +207,13 @@ def _donors(examples: Examples) -> dict[tuple[int, str], int]:
     return donors
 
 
-def _watcher(cases: Sequence[Case], progress: Progress) -> Callable[[int, Row], None]:
+def _watcher(solver: Solver, cases: Sequence[Case], progress: Progress) -> Callable[[int, Row], None]:
     """Refuses a long question, and tells a `progress` function of each example that is done."""
     waiting = Counter(case.known["example"] for case in cases)
     total = len(waiting)
 
     def on_row(_: int, row: Row) -> None:
-        refuse_long(row)
+        refuse_long(row, solver)
         waiting[row["example"]] -= 1
         if callable(progress) and not waiting[row["example"]]:
             del waiting[row["example"]]

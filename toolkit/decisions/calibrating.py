@@ -149,7 +149,8 @@ def calibrate(
         with noting("fit_limit") as cautions:
             leaning = prior([*records(free), *others]) if unlabelled is not None else {}
             if readout == "names" and not leaning:
-                leaning = min({}, prior(records(free)), key=lambda fields: _loss(_corrected(free, fields)))
+                # An option that one example has to itself would halve its own score, and no new example's.
+                leaning = min({}, prior(records(free), least=2), key=lambda fields: _loss(_corrected(free, fields)))
             fit = _fit(_corrected(free, leaning), per_type, bias)
             scaling = Scaling(**reader.about, path=IN_MEMORY, seen=sorted(states), **leaning, **fit)
             rows = scaling.rescaled(rows)

@@ -76,7 +76,8 @@ def decide(
     if texts:
         scaling = Scaling(**prior(reader.unlabelled([replace(one, labels={}) for one in requests], texts, False)))
     asked = Distinct(reader.front)
-    rows = answer(Job("questions", asked, solver, [*chain(*groups)], on_row=lambda _, row: refuse_long(row, lone=lone)))
+    job = Job("questions", asked, solver, [*chain(*groups)], on_row=lambda _, row: refuse_long(row, solver, lone=lone))
+    rows = answer(job)
     if failure := next((row for row in rows if row["status"] != "ok"), None):
         raise BackendError(f"{reader.model.name}, {place(failure, lone=lone)}: {failure['error']}")
     for note in missing_notes(sum(row["missing_letters"] for row in rows)):

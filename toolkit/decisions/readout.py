@@ -1,5 +1,6 @@
 """What the solvers of decisions share: the shots, the case of a question, and what a model must be able to do."""
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
@@ -51,11 +52,23 @@ class Readout(ABC):
         answered = sorted({key for shot in self.shots for key in shot.labels})
         if answered and asked and not {key for key, _ in asked} & set(answered):
             raise InputError(f"the shots answer the question {quoted(answered[0])}, and not {quoted(asked[0][0])}")
+        for key in answered:
+            self._warn_of_strays(key, {question.titles for own, question in asked if own == key})
         shown = set(self.hashes() if labelled else ())
         if leaked := [at for at, one in enumerate(examples) if one.labels and state_hash(one.state) in shown]:
             raise InputError(
                 f"the shots overlap with {counted(len(leaked), 'example')}, whose label the model would be shown: the "
                 f"first is example {leaked[0]}, {quoted(show(examples[leaked[0]].state))}; take shots from another set"
+            )
+
+    def _warn_of_strays(self, key: str, offered: set[tuple[str, ...]]) -> None:
+        """Unless the examples have options of their own, a shot's label should be one of theirs."""
+        labels = {shot.questions[key].titles[shot.labels[key]] for shot in self.shots if key in shot.labels}
+        if len(offered) == 1 and (strays := labels.difference(*offered)):
+            warnings.warn(
+                f"the shots show the label {quoted(min(strays))}, which is no option of question {quoted(key)}; load "
+                "them with the same type= and options= as the examples",
+                stacklevel=4,
             )
 
     def ready(self, model: Backend) -> None:

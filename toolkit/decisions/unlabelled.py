@@ -89,10 +89,11 @@ def cases(solver: Readout, examples: Sequence[Example], texts: Sequence[object])
     ]
 
 
-def prior(rows: Iterable[Row]) -> Json:
+def prior(rows: Iterable[Row], least: int = 1) -> Json:
     """The fields of a Scaling: how far each option's score lies above the others', on average over the rows.
 
-    One more row, with no leaning, is counted, so that a few texts do not cancel themselves.
+    One more row, with no leaning, is counted, so that a few texts do not cancel themselves. An option
+    that is in fewer than `least` rows gets none.
     """
     leanings: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     texts = set()
@@ -100,5 +101,8 @@ def prior(rows: Iterable[Row]) -> Json:
         texts.add(row["state_hash"])
         for name, value in zip(row["names"], np.subtract(row["logits"], np.mean(row["logits"])).tolist(), strict=True):
             leanings[row["question_id"]][name].append(value)
-    means = {key: {name: sum(own) / (len(own) + 1) for name, own in names.items()} for key, names in leanings.items()}
-    return {"prior": means, "prior_texts": len(texts)}
+    means = {
+        key: {name: sum(own) / (len(own) + 1) for name, own in names.items() if len(own) >= least}
+        for key, names in leanings.items()
+    }
+    return {"prior": {key: own for key, own in means.items() if own}, "prior_texts": len(texts)}
