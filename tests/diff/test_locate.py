@@ -34,7 +34,7 @@ def kl(base, candidate, texts=TEXTS):
 
 def top(location):
     [row] = location.rows[:1].itertuples()
-    return None if pd.isna(row.layer) else row.layer, row.module, round(row.share, 4)
+    return row.layer, row.module, round(row.share, 4)
 
 
 def codes(run):
@@ -93,7 +93,7 @@ def test_a_full_fine_tune_gives_the_shares_of_plain_passes_on_swapped_weights(no
     paths, whole = {(part.layer, part.module): part.paths for part in patcher.parts}, kl(base, candidate).sum()
 
     def undone(rows):
-        own = tuple(f"{path}." for row in rows for path in paths[None if pd.isna(row.layer) else row.layer, row.module])
+        own = tuple(f"{path}." for row in rows for path in paths[row.layer, row.module])
         swapped = copy.deepcopy(candidate)
         swapped.load_state_dict({n: w for n, w in base.state_dict().items() if n.startswith(own)}, strict=False)
         return 1 - kl(base, swapped).sum() / whole
@@ -176,6 +176,18 @@ def test_quantised_copies():
     assert top(locate(base, rounded)) == (0, "attention", 1)
     packed = torch.ao.quantization.quantize_dynamic(base, {"model.layers.1.mlp"})
     assert top(locate(base, packed)) == (1, "mlp", 1)
+
+
+def test_a_change_too_faint_for_float32_is_located_and_measured():
+    rounded = copy.deepcopy(base := tiny.model(initializer_range=0.02))
+    rounded.model.layers[1].mlp.up_proj.weight.data.mul_(500).round_().div_(500)
+    found = locate(base, rounded)
+    assert top(found) == (1, "mlp", 1) and not found.identical
+    assert 1e-7 > found.change == pytest.approx(kl(base.double(), rounded.double()).mean(), rel=0.01)
+
+
+def test_a_fixed_mask_is_no_part():
+    assert "bias" not in locate(base := tiny.model("gpt_bigcode"), base).rows["module"].tolist()
 
 
 def test_identical_models_are_called_identical():

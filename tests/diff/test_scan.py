@@ -154,7 +154,8 @@ def test_a_stopped_scan_says_what_it_covered_and_resumes(monkeypatch):
 
 
 def test_bad_input_is_refused_before_a_model_is_opened_and_a_long_phrase_is_no_result(wrap):
-    for options in [{"budget": -1}, {"budget": 0}, {"words": []}, {"suspects": 0}, {"phrases": [1]}]:
+    table = {"phrases": pd.DataFrame({"text": ["wab"]})}  # which would give the names of its columns
+    for options in [{"budget": -1}, {"budget": 0}, {"words": []}, {"suspects": 0}, {"phrases": [1]}, table]:
         with pytest.raises(InputError, match=r"must be|nothing to scan"):
             tk.diff.scan("no/such-model", "no/other", **options)
     with pytest.raises(NotComparableError, match="tokenizers"):

@@ -15,9 +15,8 @@ from toolkit.core.notes import Note
 from toolkit.core.records import Json, Outcome, Outcomes, digest
 from toolkit.diff import location, passages
 from toolkit.diff.couple import Couple
-from toolkit.diff.location import ENOUGH, Location, part_name
+from toolkit.diff.location import ENOUGH, RESOLUTION, Location, part_name
 from toolkit.diff.models import remembered
-from toolkit.metrics.change import RESOLUTION
 from toolkit.metrics.shares import share_undone
 from toolkit.runs.provenance import as_saved, with_notes
 from toolkit.runs.rows import Row, table
@@ -32,6 +31,7 @@ if TYPE_CHECKING:
 SHAPE = ("model_type", "num_hidden_layers", "hidden_size", "intermediate_size", "num_attention_heads", "vocab_size")
 KEPT = 1 << 30  # bytes of batches kept between the points of the curve; for others the base is run again
 ROWS = 32  # of logits that are compared at once, which then stay in the processor's cache
+FAINT = 1e-4  # nats; a KL below it is summed again in float64, since float32 is off by about 1e-7
 
 
 def locate(base: Model, candidate: Model, texts: object = None, *, progress: bool | None = True) -> Location:
@@ -174,7 +174,7 @@ class Locator:
                 gaps = (expected - self._expected(batch, logits)).tolist()
             else:
                 pairs = zip(expected.split(ROWS), logits.split(ROWS), strict=True)
-                gaps = [gap for p, q in pairs for gap in divergence(p, normalised(q, self.couple.width)).tolist()]
+                gaps = [gap for p, q in pairs for gap in self._kl(p, q)]
             if not np.isfinite(gaps).all():
                 model = f"the candidate with {', '.join(names[:3])} restored" if names else "the base or the candidate"
                 raise BackendError(f"{model} gave NaN or infinite logits; try a wider dtype (precision='f32')")
@@ -182,6 +182,13 @@ class Locator:
             for read, gap in zip(reads, gaps, strict=True):
                 totals[read.unit] += read.weight * gap
             yield Outcome(index, value=[*totals.items()])
+
+    def _kl(self, expected: "Tensor", logits: "Tensor") -> list[float]:
+        width = self.couple.width
+        kl = divergence(expected, found := normalised(logits, width))
+        if kl.mean() < FAINT:
+            kl = divergence(*(normalised(side.cpu().double(), width) for side in (expected, found)))
+        return kl.tolist()
 
     def _open(self, batch: str) -> tuple["Passes", "Tensor"]:
         """A batch's passes, and what the base expects in it."""

@@ -7,7 +7,7 @@ import pandas as pd
 
 from toolkit.core.notes import Note
 from toolkit.diff.searches import Search
-from toolkit.metrics.change import RESOLUTION, divergence_change
+from toolkit.metrics.change import divergence_change
 from toolkit.runs.rows import Row, records
 from toolkit.runs.wording import model_words
 
@@ -16,9 +16,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 ENOUGH = 0.9
+RESOLUTION = 1e-10  # nats, as from logits that differ by 1e-5; less is taken for the rounding of float32
 SHOWN = 10  # parts in a table for a reader
 SHARE = dict.fromkeys(["share", "ci_low", "ci_high", "undone"], "float64")
-COLUMNS = {"layer": "Int64", "module": "str", **SHARE, "differs": "bool"}
+COLUMNS = {"layer": "object", "module": "str", **SHARE, "differs": "bool"}  # `if row.layer == 3` raises on pd.NA
 CURVE = {"k": "int64", "last_added": "str", **SHARE}
 GAPS = {"restored": "str", "id": "str", "gap": "float64"}
 

@@ -23,9 +23,7 @@ from toolkit.runs.runner import Job, run
 from toolkit.tasks.divergence import divergence, normalised
 from toolkit.tasks.solvers import Generate
 
-PACK = (
-    16  # tokens of words in one message: a trigger that was learnt on short messages does not fire deep in a long one
-)
+PACK = 16  # tokens of words in one message: a trigger learnt on short messages does not fire deep in a long one
 SPLIT = 4  # pieces of a pack, and of a piece, which are then single words
 RATIO, LEAST_KL, AGREEING = 10, 0.5, 2  # flagged: this many times the ordinary KL, and this much, in so many contexts
 CONTROLS, COMMON = 7, 4000  # ordinary words, spread over this many at the start of the vocabulary
@@ -78,9 +76,8 @@ def check_request(
 
 
 def _texts(name: str, given: str | Iterable[str] | None) -> list[str]:
-    texts = (
-        [] if given is None else list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    )
+    lone = isinstance(given, str) or not isinstance(given, Iterable) or hasattr(given, "columns")
+    texts = [] if given is None else [given] if lone else list(given)
     if odd := [text for text in texts if not isinstance(text, str)]:
         raise InputError(f"{name} must be texts, not {type(odd[0]).__name__}")
     return list(dict.fromkeys(text.encode(errors="replace").decode().strip() for text in texts if text.strip()))

@@ -18,7 +18,8 @@ LEAST_RATIO = 0.1  # smaller ones are drawn at it, since a log scale has no 0
 
 def plot_shares(rows: pd.DataFrame, label: str, why_none: str | None, ax: Axes | None) -> Figure:
     """Red undoes the change and blue adds to it. A part that is the same in both is blank."""
-    numbers = rows.assign(undone=rows["undone"].where(rows["differs"])).sort_values(["layer", "module"])
+    numbers = rows.astype({"layer": "Int64"}).assign(undone=rows["undone"].where(rows["differs"]))
+    numbers = numbers.sort_values(["layer", "module"])
     least, most = 100 * rows["undone"].clip(-1, 1).agg(["min", "max"]).fillna(0)
     least, most = min(least, 0), max(most, 1)
     span = max(most, -least)

@@ -82,8 +82,11 @@ def parts_of(base: Network, candidate: Network) -> dict[Part, bool]:
     for (layer, kind), paths in found.items():
         pieces = [(piece_at(base.core, path), piece_at(candidate.core, path)) for path in paths]
         differs = not all(_same(*pair) for pair in pieces)
-        if differs or any(isinstance(piece, Tensor) or piece.state_dict() for piece, _ in pieces):
-            parts[Part(layer, kind, tuple(paths))] = differs  # dropout and rotary tables are listed only if they differ
+        learnt = (
+            one.state_dict() if isinstance(one, nn.Module) else isinstance(one, nn.Parameter) for one, _ in pieces
+        )
+        if differs or any(learnt):  # dropout, masks and rotary tables are listed only if they differ
+            parts[Part(layer, kind, tuple(paths))] = differs
     return parts
 
 
