@@ -9,9 +9,9 @@ dependencies:
   - anywidget>=0.9
   - babel
   - cryptography
-  - datasets>=5.0
+  - datasets>=4.0
   - filelock
-  - huggingface_hub>=1.32
+  - huggingface_hub>=1.5
   - ipykernel>=7.4
   - ipywidgets>=8.1
   - jinja2
@@ -20,9 +20,9 @@ dependencies:
   - nbclient
   - nbconvert
   - numpy>=2
-  - openai>=2.29
+  - openai>=2.0
   - openpyxl
-  - pandas>=3.0
+  - pandas>=2.2.2
   - peft>=0.18
   - platformdirs
   - psutil
@@ -30,10 +30,10 @@ dependencies:
   - pydantic>=2
   - pypdf
   - python-xxhash
-  - pytorch>=2.13
+  - pytorch>=2.8
   - safetensors
   - scikit-learn
-  - scipy>=1.16
+  - scipy>=1.14
   - seaborn>=0.13
   - tqdm
   - transformers>=5.17

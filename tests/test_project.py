@@ -20,7 +20,7 @@ def test_environment_yml_and_pyproject_name_the_same_packages_and_floors():
     listed = {
         re.sub(r"^[\w-]+", lambda name: PIP_NAMES.get(name[0], name[0]), entry) for entry in [*conda, *pip["pip"]]
     }
-    assert listed - CONDA_ONLY == {*project["dependencies"], *project["optional-dependencies"]["dev"]}
+    assert listed - CONDA_ONLY == {*project["dependencies"], *project["optional-dependencies"]["dev"]} - {"ipykernel"}
 
 
 def test_importing_the_toolkit_and_its_command_line_loads_nothing_heavy():

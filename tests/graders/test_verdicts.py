@@ -36,6 +36,10 @@ TO_FIVE, TO_TEN = tuple("12345"), tuple(map(str, range(1, 11)))
         ("Verdict: [[A]]", PLACES, "A"),
         ("Verdict: tie", PLACES, "C"),
         ("Verdict: a hard call", PLACES, None),
+        ("Verdict: A - it names the city", PLACES, "A"),
+        ("Verdict: No. It names the wrong city.", YES_NO, "No"),
+        ("Verdict: Yes. No, wait.", YES_NO, None),
+        ("Verdict: 3 - 4", TO_FIVE, None),
     ],
 )
 def test_only_a_plain_verdict_is_read(written, options, verdict):

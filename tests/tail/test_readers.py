@@ -8,6 +8,7 @@ import pytest
 import toolkit as tk
 from tests.mock_server import MockServer
 from tests.tail.world import CHARACTERS, story
+from toolkit.graders import RuleGrader
 
 NAME = r"\b(?:[BDFGKLMNPRSTVZ][aeiou])(?:[a-z][aeiou]){2}[klnrs]\b"
 KINDS = [None, "no_overlap", "multi_hop", "count"]
@@ -86,3 +87,9 @@ def test_cheats_are_within_ten_points_of_chance(kind):
 def test_following_the_names_is_always_right(kind):
     assert all(following(*asked) == right for *asked, right in exported(kind))
     assert served(kind, following)[0].rows["correct"].all()
+
+
+@pytest.mark.parametrize("reply", ["3", "3.", "**3**"])
+def test_a_bare_count_names_its_option(reply):
+    item = tk.Item("1", "How many races did Fimeter win?", "B", choices=("1", "3", "2"))
+    assert RuleGrader("choice")(reply, item).correct

@@ -26,4 +26,4 @@ def run(arguments: argparse.Namespace) -> None:
             print(f"kept    {target}")
         else:
             print(f"created {write_atomically(target, source.read_bytes())}")
-    print("Start `jupyter lab` in that folder, open a notebook and choose Run All Cells.")
+    print("Start `jupyter lab` in that folder (`pip install jupyterlab` brings it), open a notebook and Run All Cells.")

@@ -154,7 +154,7 @@ class ChoiceReader(Reader):
         return min(named) if named and all(self.same(min(named), letter) for letter in named) else None
 
     def prose(self, text: str) -> str | None:
-        if len(text) <= TAIL and not re.fullmatch(r"\W*\w\W*", text) and (letter := self._by_text(text)):
+        if len(text) <= TAIL and not re.fullmatch(r"\W*[^\W\d]\W*", text) and (letter := self._by_text(text)):
             return letter
         lines = [line for line in map(_clean, text[-TAIL:].splitlines()) if line]
         parts = [part for part in sentences("\n".join(lines)) if not re.match(r"(?i)if\b", part) and part[-1] != "?"]

@@ -92,5 +92,6 @@ def verdict_in(written: str, options: Sequence[str]) -> str | None:
         rf"(?:(?:^|[.!?] |\b(?=my |final ))[-*_# ]{{0,6}}(?:my )?(?:final )?|[{{,\n] {{0,9}}\"(?=verdict\")){LABEL}:"
     )
     found = re.findall(rf"\A{value}\Z", text) or re.findall(rf"(?m){label}{value}\Z", text)
-    verdicts = {known[word] for word in found or re.findall(rf"(?m){label}{value}$", text)}
+    reason = rf"(?:[-–—] |because |(?<=\. ))(?!(?:{'|'.join(known)}|or|but)\b)[a-z]"
+    verdicts = {known[word] for word in found or re.findall(rf"(?m){label}{value}(?:$|{reason})", text)}
     return verdicts.pop() if len(verdicts) == 1 else None
