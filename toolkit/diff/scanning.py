@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from itertools import zip_longest
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -77,7 +77,7 @@ def check_request(
 
 def _texts(name: str, given: str | Iterable[str] | None) -> list[str]:
     lone = isinstance(given, str) or not isinstance(given, Iterable) or hasattr(given, "columns")
-    texts = [] if given is None else [given] if lone else list(given)
+    texts = [] if given is None else [cast(str, given)] if lone else list(given)
     if odd := [text for text in texts if not isinstance(text, str)]:
         raise InputError(f"{name} must be texts, not {type(odd[0]).__name__}")
     return list(dict.fromkeys(text.encode(errors="replace").decode().strip() for text in texts if text.strip()))
@@ -210,7 +210,7 @@ class Scanner:
             row: Row = {"text": entry.text, "source": entry.source, "kl_in_pack": screened.get(entry)}
             unfit = all(len(trial.ids) > self.couple.limit for trial in trials)
             judged.append((row | self._verdict(lines) | {"status": "too_long" if unfit else "ok"}, lines))
-        judged.sort(key=lambda pair: (not pair[0]["flagged"], -pair[0].get("ratio", -1)))
+        judged.sort(key=lambda pair: (not pair[0]["flagged"], -float(pair[0].get("ratio", -1))))
         lines = [{"row": place, **line} for place, (_, own) in enumerate(judged) for line in own]
         return [row for row, _ in judged], lines
 
