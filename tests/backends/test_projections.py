@@ -3,6 +3,7 @@
 import gc
 import weakref
 
+import numpy as np
 import pytest
 import torch
 from peft import LoraConfig, get_peft_model
@@ -21,12 +22,12 @@ def copies(monkeypatch):
     """Each packed copy that is made, with its number of layers. Any model gets them, after its second pass."""
     made, fused = [], projections.Fused
 
-    def counted(layers):
-        made.append((weakref.ref(copy := fused(layers)), len(layers)))
+    def counted(layers, pack):
+        made.append((weakref.ref(copy := fused(layers, pack)), len(layers)))
         return copy
 
     monkeypatch.setattr(projections, "WIDE", dict.fromkeys(projections.WIDE, 1))
-    monkeypatch.setattr(projections, "REPAID", 2)
+    monkeypatch.setattr(projections, "REPAID", dict.fromkeys(projections.REPAID, 2))
     monkeypatch.setattr(projections, "packing_pays", lambda rows: True)
     monkeypatch.setattr(projections, "Fused", counted)
     monkeypatch.setattr(engine, "CHUNK", 16)
@@ -53,6 +54,34 @@ def test_fused_layers_give_the_plain_numbers_and_leave_the_model_as_it_was(kind,
     assert {2, 3} <= {size for _, size in copies} | {3 * (kind == "adapted")}
     assert not any(copy() for copy, _ in copies)
     assert (State(network).attributes, State(network).undescribed) == (before, [])
+
+
+@pytest.mark.skipif(not projections._halving_pays(1), reason="needs FBGEMM")
+@pytest.mark.parametrize(
+    ("stored", "scale", "halved"),
+    [(torch.bfloat16, 1, True), (torch.float16, 1, True), (torch.float32, 1, False), (torch.bfloat16, 2**-16, False)],
+)
+def test_a_copy_is_of_half_the_size_only_where_that_loses_nothing(stored, scale, halved, copies, monkeypatch):
+    network = tiny.model("qwen2")
+    for name, weight in network.named_parameters():
+        weight.data = (weight.data.normal_() if name.endswith("proj.bias") else weight.data).to(stored).float() * scale
+    monkeypatch.setattr(projections, "packing_pays", lambda rows: False)
+    model = backend(network)
+    assert model.score(PAIRS) == plain(network) and bool(copies) == halved
+    [reply] = model.generate(PROMPTS[:1], max_tokens=6)
+    assert scale < 1 or reply.text == tiny.plain_greedy(network, WORDS, PROMPTS[0], 6)
+
+
+def test_decoding_replaces_a_prefills_copy(copies, monkeypatch):
+    monkeypatch.setattr(projections, "FEW", 1)
+    monkeypatch.setattr(projections, "MANY", 8)
+    monkeypatch.setattr(projections, "REPAID", {1: 3, 8: 1})
+    network = tiny.model()
+    with backend(network).engine() as running, running.network.projections.packing():
+        for length in (16, 2, 2, 2):
+            running.network.plain(np.arange(length), np.arange(length))
+        gc.collect()
+        assert [bool(copy()) for copy, _ in copies] == [False] * (len(copies) // 2) + [True] * (len(copies) // 2) != []
 
 
 def test_a_changed_weight_is_used_at_once(copies):

@@ -1,6 +1,7 @@
-"""How much memory a device has left."""
+"""How much memory a device has left, and keeping what a pass frees for the next."""
 
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -18,3 +19,12 @@ def free_memory(device: torch.device) -> int:
     with suppress(OSError, ValueError):  # there is no limit
         free = min(free, max(0, int((CGROUP / "memory.max").read_text()) - psutil.Process().memory_info().rss))
     return free
+
+
+@cache
+def keep_freed_memory() -> None:
+    """glibc hands free memory back to the system past twice the largest block of under 32 MiB that it has seen freed.
+
+    Unless that block was large, each layer's activations come from fresh pages, and a prefill takes a fifth longer.
+    """
+    torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")

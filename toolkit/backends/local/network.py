@@ -14,6 +14,7 @@ from transformers import Cache
 from toolkit.backends.local.attention import NAME, Batch, Call, Prefill, UnpackableError, current
 from toolkit.backends.local.configs import not_causal, rotation_changes
 from toolkit.backends.local.hooks import ONE_PASS, foreign_hooks
+from toolkit.backends.local.memory import keep_freed_memory
 from toolkit.backends.local.projections import Projections
 from toolkit.backends.local.tree import Ids, Tree
 from toolkit.core.stopping import check_stop
@@ -61,6 +62,7 @@ class Network:
         self._cache_argument = next(
             (name for name in ("cache", "cache_params") if name in arguments), "past_key_values"
         )
+        keep_freed_memory()
         with ONE_PASS:
             self._training = [module for module in model.modules() if module.training]
             self.projections = Projections(model)
