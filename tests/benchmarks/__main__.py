@@ -13,7 +13,7 @@ print(machine())
 results = []
 for name in names:
     try:
-        results += list(import_module(f"tests.benchmarks.bench_{name}").main())
+        results.extend(import_module(f"tests.benchmarks.bench_{name}").main())
     except pytest.skip.Exception as reason:
         print(f"{name}: skipped, {reason}")
 sys.exit(not all(results))

@@ -35,7 +35,7 @@ def main():
     import toolkit as tk
 
     if "judge" not in sys.argv:
-        pytest.skip("it takes a quarter of an hour; name it to run it")
+        pytest.skip("it takes 20 minutes; name it to run it")
     result = tk.pairwise(*llmbar()[1], judge=tk.backend(JUDGE, device="cpu", precision="f32"))
     found = agreement(result)
     print(f"agreement with the labels: {found.value:.1%} [{found.ci_low:.1%}, {found.ci_high:.1%}] on {found.n} pairs")

@@ -5,6 +5,8 @@ lm-eval's IFEval needs NLTK's punkt_tab, which it downloads unless NLTK_DATA nam
 
 import warnings
 
+import pytest
+
 from tests.benchmarks.harness import measure, peer_python
 from tests.shared import real_data
 
@@ -26,11 +28,16 @@ def lm_eval_picks(questions):
 def lm_eval_checks(cases):
     import random
 
+    import nltk
     from langdetect import DetectorFactory
     from lm_eval.tasks.ifeval.utils import process_results
 
     random.seed(0)
     DetectorFactory.seed = 0
+    try:
+        nltk.data.find("tokenizers/punkt_tab")
+    except LookupError:
+        return 0, None
     return 0, [process_results(document, [reply])["inst_level_strict_acc"] for document, reply in cases]
 
 
@@ -65,7 +72,8 @@ def checks(python):
     items = [item for item in build_tasks()["ifeval"].load(real_data("")) if item.question in replies]
     ours = [InstructionGrader()(replies[item.question], item).log["followed"] for item in items]
     cases = [({"key": item.id, "prompt": item.question, **item.metadata}, replies[item.question]) for item in items]
-    theirs = measure(lm_eval_checks, cases, python=python).answers
+    if (theirs := measure(lm_eval_checks, cases, python=python).answers) is None:
+        pytest.skip("lm-eval's IFEval needs NLTK's punkt_tab")
     for item, a, b in zip(items, ours, theirs, strict=True):
         if a != b:
             print(f"  key {item.id}, {item.metadata['instruction_id_list']}: {a} against {b}")
