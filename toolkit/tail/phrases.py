@@ -26,13 +26,16 @@ NOUN = rf"{WORD}(?: {WORD}){{0,2}}(?<![^e]ed)(?<![^b]ly)(?<!ing)"
 PHRASE = re.compile(
     rf"\b(?:the|an?) {NOUN}(?: of (?:(?:the|an?) )?{NOUN})?(?=[.,;:!?]|$| (?!of\b)(?:{VERBS}|{LINKS})\b)", re.I
 )
-STATEMENT = re.compile(
-    rf"(?:(?:and|but|for|yet|hence|thus|now) |(?:in|on|by|under|at) [^,]+, )?"
-    rf"(?P<subject>(?:the|an?) {NOUN}(?: (?:of|in|to|between|for) (?:(?:the|an?) )?{NOUN}){{0,2}})(?P<aside>, [^,]+,)? "
-    rf"(?P<said>(?!be)(?:{VERBS})\b.*?)(?:[.!]?$|, (?:and|but|because|since|which|who|though|as|so|by|while)\b)",
-    re.I,
+SUBJECT = rf"(?:the|an?) {NOUN}(?: (?:of|in|to|between|for|on|over|and) (?:(?:the|an?|its|their|every) )?{NOUN}){{0,3}}"
+OPENING = (
+    r"(?:(?:and|but|for|yet|hence|thus|now|because|since) )?"
+    r"(?:(?:in|on|by|under|at|with|from) [^,]+, |it (?:is|has been) (?:\w+ )?(?:evident|clear|true|shown|seen),? that )?"
 )
-LEANS = re.compile(rf"\b(?!others?\b|another|\w+sel[fv])(?:{POINTING}|not|no|nor|n?either|never)\b|[\"“”()]", re.I)
+VERB = rf"(?:\w+ly )?(?:(?!be)(?:{VERBS})\b|\w+(?:s|ed) (?:the|an?|its|their) |(?:appears?|seems?|consists?|depends?) )"
+STATEMENT = re.compile(rf"{OPENING}(?P<subject>{SUBJECT})(?P<aside>, [^,]+,)? (?P<said>{VERB}.*)", re.I)
+# Where a clause ends: not at the "and" of a list, nor in a clause that has only just begun.
+END = re.compile(r"(?:[^,]*\s){3}[^,\s]+(?<!\bthat)(?=, (?:and|but|because|since|which|who|though|as|so|by|while)\b)")
+LEANS = re.compile(rf"\b(?!others?\b|\w+sel[fv])(?:{POINTING}|not|no|nor|n?either|never)\b|[\"“”()]", re.I)
 UNSURE = re.compile(r"\?|\b(?:if|unless|whether|suppose|supposing)\b", re.I)
 ASKING = {"who", "whom", "whose", "would", "could", "must", "shall", "ought", "might", "upon", "kind", "type", "many"}
 MARGIN = 3  # characters by which an answer may be the longest option
@@ -58,7 +61,8 @@ def statements(sentence: str) -> list[tuple[str, str]]:
     """
     found = []
     for parts in [] if UNSURE.search(sentence) else filter(None, map(STATEMENT.match, re.split("[;:] ", sentence))):
-        subject, said = parts["subject"], parts["said"]
+        subject, said = parts["subject"], parts["said"].rstrip(".!")
+        said = said[: end.end()] if (end := END.search(said)) else said
         statement = f"{subject[0].upper()}{subject[1:]}{parts['aside'] or ''} {said}."
         if not LEANS.search(statement) and len(statement.split()) <= LONGEST:
             found += [(statement, _lowered(subject))] * (len(terms(subject)) > 1 and len(terms(said)) > 2)
@@ -75,7 +79,7 @@ def blanks(passage: str) -> list[tuple[str, str]]:
 
 
 def round_statements(text: str, size: int, seed: int) -> Iterator[tuple[int, int]]:
-    """Offsets of passages, each grown from a statement until it has a blank, to at most twice `size` characters.
+    """Offsets of passages, each grown from a statement until it has a blank, to at most three times `size` characters.
 
     It grows to either side at random, so that the answer is as often the first of the options as the last.
     """
@@ -83,7 +87,7 @@ def round_statements(text: str, size: int, seed: int) -> Iterator[tuple[int, int
     for place, (start, end) in enumerate(pairwise(ends)):
         own = statements(" ".join(text[start:end].split()))
         first, last, leftward = place, place + 1, draws.random()
-        while own and len(passage := text[ends[first] : ends[last]]) <= 2 * size:
+        while own and len(passage := text[ends[first] : ends[last]]) <= 3 * size:
             if set(own) & set(blanks(passage)):
                 yield ends[first] + len(passage) - len(passage.lstrip()), ends[first] + len(passage.rstrip())
                 break
