@@ -5,7 +5,7 @@ from tests.benchmarks.matmul import counted, share
 from tests.shared import real_data
 
 MODEL = "HuggingFaceTB/SmolLM2-135M"
-BATCH_SIZES = (1, 8, 32)
+BATCH_SIZES = {"arc": (1, 8, 32), "mmlu": (1, 8)}  # the logits of 32 few-shot prompts alone take 3 GiB
 
 
 def ours(pairs):
@@ -42,13 +42,13 @@ def workloads():
         ("MMLU anatomy, 5-shot, 60 items", 5.5, tk.Task("mmlu", method="letters", examples=dev), test[:60]),
     ]:
         cases = task.cases(items, [(0, row) for row in range(len(items))])
-        yield work, target, [(case.prompt, option) for case in cases for option in case.options]
+        yield work, target, [(case.prompt, option) for case in cases for option in case.options], BATCH_SIZES[task.name]
 
 
 def main():
     python = peer_python("lm-eval==0.4.13")
-    for work, target, pairs in workloads():
-        mine, first, peer, size = in_turns(ours, lm_eval, pairs, BATCH_SIZES, python)
+    for work, target, pairs, sizes in workloads():
+        mine, first, peer, size = in_turns(ours, lm_eval, pairs, sizes, python)
         scores, operations = mine.answers
         gap = max(abs(a - b) for a, b in zip(scores, peer.answers, strict=True))
         assert gap < 1e-3, f"scores differ from lm-eval's by {gap} nats"

@@ -19,6 +19,7 @@ from toolkit.runs.result import KINDS
 ONE = (r"=org/$\frac{$ <b>&_% " + "very-long-name-" * 6,)
 THREE = ("lab/Small-135M-Instruct", "lab/Small_360M#2", "other-lab/Large-70B-Instruct")
 TWELVE = tuple(f"lab/fine-tune-of-a-model-step-{step}000" for step in range(12))
+BY_VALUE = ("questions", "long_context", "weights", "confusion", "location", "agreement")  # what colour stands for
 COLUMN = 3.03  # inches, the narrowest of any venue
 
 
@@ -68,7 +69,7 @@ def test_each_takes_ax_changes_no_global_style_and_gives_the_same_bytes():
 def test_a_model_has_one_colour_in_every_figure_and_a_marker_of_its_own():
     colour = model_look(THREE[0])["color"].lower()
     for key, plot in gallery.plots(*THREE).items():
-        if key not in ("questions", "long_context", "weights", "confusion"):  # there colour stands for a value
+        if key not in BY_VALUE:
             assert colour in {to_hex(line.get_color()) for line in plot().findobj(Line2D)}, key
     together = model_looks(TWELVE)
     assert [together[name]["color"] for name in TWELVE] == [model_look(name)["color"] for name in TWELVE]
