@@ -17,7 +17,7 @@ from tests.shared import ROOT
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 SMALLER = {  # the same real models as `make demo`, on less
     "01_eval": {"n_cases": 4, "max_tokens": 16},
-    "03_tail_test": {"lengths": [250], "depths": [50]},
+    "03_tail_test": {"lengths": [120], "depths": [0]},
     "04_model_diff": {
         "limit": 3,
         "candidates": ["demo"],

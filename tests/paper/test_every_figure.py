@@ -19,7 +19,7 @@ from toolkit.runs.result import KINDS
 ONE = (r"=org/$\frac{$ <b>&_% " + "very-long-name-" * 6,)
 THREE = ("lab/Small-135M-Instruct", "lab/Small_360M#2", "other-lab/Large-70B-Instruct")
 TWELVE = tuple(f"lab/fine-tune-of-a-model-step-{step}000" for step in range(12))
-BY_VALUE = ("questions", "long_context", "weights", "confusion", "location", "agreement")  # what colour stands for
+BY_VALUE = ("questions", "long_context", "weights", "confusion", "location", "agreement", "pairs")  # and no model
 COLUMN = 3.03  # inches, the narrowest of any venue
 
 

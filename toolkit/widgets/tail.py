@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 __all__ = ["build_form", "replies", "review", "test_form"]
 
-DEMO = Call("tk.tail.build", ["demo"], {"lengths": [100, 250, 600], "depths": [0, 50, 100], "questions": 6})
+DEMO = Call("tk.tail.build", ["demo"], {"lengths": [120, 1400], "depths": [0, 100], "questions": 12, "rivals": 2})
 LENGTHS, DEPTHS = whole_numbers(SHORTEST), whole_numbers(0, 100)
 READING = ("choices", "answer_base", "answer_is_text", "encoding", "sheet")  # of a file of questions
 METHODS = ("auto", "generate", "greedy", "likelihood", "letters")
