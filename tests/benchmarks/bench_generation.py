@@ -36,13 +36,16 @@ def transformers(prompts, batch_size):
     return timed(generate, prompts, MAX_TOKENS)
 
 
-def main():
+def questions():
     import toolkit as tk
     from toolkit.tasks.registry import NAMED
 
     items = tk.load(real_data("gsm8k/test.jsonl"))[:PROMPTS]
-    prompts = [case.prompt for case in NAMED["gsm8k"].cases(items, [(0, row) for row in range(PROMPTS)])]
-    mine, first, peer, size = in_turns(ours, transformers, prompts, BATCH_SIZES)
+    return [case.prompt for case in NAMED["gsm8k"].cases(items, [(0, row) for row in range(PROMPTS)])]
+
+
+def main():
+    mine, first, peer, size = in_turns(ours, transformers, questions(), BATCH_SIZES)
     assert mine.answers[0] == peer.answers, "the replies differ from transformers'"
     details = (
         f"{mine.seconds:.1f} s and {mine.peak_gib:.1f} GiB against transformers' {peer.seconds:.1f} s and "
