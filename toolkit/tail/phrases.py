@@ -29,7 +29,8 @@ PHRASE = re.compile(
 SUBJECT = rf"(?:the|an?) {NOUN}(?: (?:of|in|to|between|for|on|over|and) (?:(?:the|an?|its|their|every) )?{NOUN}){{0,3}}"
 OPENING = (
     r"(?:(?:and|but|for|yet|hence|thus|now|because|since) )?"
-    r"(?:(?:in|on|by|under|at|with|from) [^,]+, |it (?:is|has been) (?:\w+ )?(?:evident|clear|true|shown|seen),? that )?"
+    r"(?:(?:in|on|by|under|at|with|from) [^,]+, "
+    r"|it (?:is|has been) (?:\w+ )?(?:evident|clear|true|shown|seen),? that )?"
 )
 VERB = rf"(?:\w+ly )?(?:(?!be)(?:{VERBS})\b|\w+(?:s|ed) (?:the|an?|its|their) |(?:appears?|seems?|consists?|depends?) )"
 STATEMENT = re.compile(rf"{OPENING}(?P<subject>{SUBJECT})(?P<aside>, [^,]+,)? (?P<said>{VERB}.*)", re.I)
