@@ -98,7 +98,7 @@ def test_every_kind_of_result_opens_as_it_was_saved(tmp_path):
         again = tk.open_run(run.save(tmp_path / f"{key}.json"))
         assert (again.methods(), again.to_markdown()) == (run.methods(), run.to_markdown())
         assert again._repr_html_() == run._repr_html_() and "<b>&_%" not in again._repr_html_()
-    assert set(tk.list_runs(tmp_path).kind) == set(KINDS)
+    assert set(tk.list_runs(tmp_path).kind) == {kind.kind for kind in KINDS.values()}
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex and the booktabs package")

@@ -59,7 +59,8 @@ def test_cut_off_replies_are_marked_in_the_heatmap_the_line_plot_and_the_table()
         assert [round(x) for x in marks.get_xdata()] == [1] * places
         assert marks.get_label() in [text.get_text() for text in ax.get_legend().texts]
     assert "6 of 6 cut off" in run.plot().axes[0].texts[-1].get_text()
-    assert run.display_table().set_index("over")["cut off"]["length 1500"] == 18
+    [line] = [line for line in run.to_markdown().splitlines() if "length 1500" in line]
+    assert "18 cut off" in line
     assert world.run().plot().axes[0].get_legend() is None
 
 

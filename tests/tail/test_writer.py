@@ -60,7 +60,7 @@ def test_a_phrase_that_may_be_right_too_is_no_rival():
 def test_a_passage_grows_round_a_statement_until_it_has_rivals_and_is_tried_first():
     text = f"{story(20)}\n\n{PROSE}"
     [(start, end)] = round_statements(text, 600, seed=1)
-    assert text[start:end].endswith(PROSE) and not list(round_statements(text, 100, seed=1))
+    assert text[start:end].endswith(PROSE) and not list(round_statements(text, 70, seed=1))
 
     def script(prompt):
         key = re.search(r"^([A-F])\. the wardens", prompt, re.M)

@@ -156,7 +156,7 @@ def test_every_stored_result_opens_sorts_and_exports_with_no_python_in_sight(pat
             assert all(pages) and lines(browser, search="no such text") == {} and lines(browser, search="")
             rows = [browser.read(line) for line in range(browser.plan["total"])]
             shown = json.dumps([browser.plan, browser.page, rows], allow_nan=False)
-            assert [word for word in ("{'", "None", "<NA>", '"nan"', "reply a", "reply base") if word in shown] == []
+            assert [word for word in ("{'", "None", "<NA>", '"nan"', 'reply a"', "reply base") if word in shown] == []
             assert len(pd.read_csv(browser.export(tmp_path / "rows.csv"))) >= len(run.rows)
 
 

@@ -209,11 +209,10 @@ def test_a_blank_benchmark_is_called_the_demo_and_a_server_gets_a_method_that_it
         assert form["test"]["method"] == "generate"
 
 
-def test_some_labels_and_rows_of_a_table_with_too_many(project):
+def test_some_labels_and_rows_of_a_table_with_many(project):
     (project / "data/t.csv").write_text("text,label\n" + "".join(f"Row {n},kind_{n // 10}\n" for n in range(400)))
     form = FORMS["decisions"](examples="data/t.csv")
-    with pytest.raises(InputError, match=r"(?s)kind_39.*labels= is “Only these labels”"):
-        form.preview()
+    assert len(tk.decisions.load_examples(**form["examples"])[0].questions["label"].titles) == 40
     form.controls["examples", "labels"].value, form.controls["examples", "count"].value = "Kind_3, kind_30", "12"
     examples = tk.decisions.load_examples(**form["examples"])
     assert len(examples) == 12 and {example.labels["label"] for example in examples} == {0, 1}
