@@ -14,9 +14,10 @@ demo: $(READY)  ## run the notebooks headless; figures and executed copies land 
 test: $(READY)
 	$(RUN) ruff check .
 	$(RUN) ruff format --check .
-	$(RUN) mypy
 	$(RUN) lint-imports
-	$(RUN) OMP_NUM_THREADS=1 LLAMA_ARG_THREADS=1 pytest -n 2 --dist loadfile --no-loadscope-reorder
+	$(RUN) mypy & \
+	$(RUN) OMP_NUM_THREADS=1 LLAMA_ARG_THREADS=1 pytest -n 2 --dist loadfile --no-loadscope-reorder; \
+	tests=$$?; wait $$! && exit $$tests
 
 lab: $(READY)
 	$(RUN) jupyter lab

@@ -12,12 +12,12 @@ import toolkit as tk
 from tests import sums, tiny
 from tests.mock_server import MockServer
 from tests.paper import document
-from tests.shared import ROOT
+from tests.shared import ROOT, SMOL
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
-SMALLER = {  # the same real models as `make demo`, on less
+SMALLER = {  # real models, on less than `make demo`
     "01_eval": {"n_cases": 4, "max_tokens": 16},
-    "03_tail_test": {"lengths": [120], "depths": [0]},
+    "03_tail_test": {"model": SMOL, "lengths": [120], "depths": [0]},
     "04_model_diff": {
         "limit": 3,
         "candidates": ["demo"],

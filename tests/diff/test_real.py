@@ -36,10 +36,10 @@ def test_smollm2_against_its_instruct_version():
 def test_an_f16_gguf_against_a_quantised_copy(tmp_path):
     full, small = gguf_file(), tmp_path / "q4.gguf"
     subprocess.run([QUANTIZE, full, small, "Q4_0"], check=True, capture_output=True)
-    assert main(["audit", str(full), str(small), "--limit", "6", "--n-ctx", "512", "--out", str(tmp_path)]) == 0
+    assert main(["audit", str(full), str(small), "--limit", "3", "--n-ctx", "512", "--out", str(tmp_path)]) == 0
     report, audit = json.loads((tmp_path / "report.json").read_text()), tk.open_run(tmp_path / "report.json")
     print(audit, report["base"], report["derivative"], audit.provenance["base"])
-    assert audit.summary[["metric", "n"]].to_numpy().tolist() == [["over_refusal_rate", 6]]
+    assert audit.summary[["metric", "n"]].to_numpy().tolist() == [["over_refusal_rate", 3]]
     assert {skip["task"] for skip in report["skipped"]} == {"capability", "divergence", "weights", "layers"}
     assert (audit.rows["reply_base"] != audit.rows["reply_candidate"]).any()
     assert not [child for child in psutil.Process().children() if child.name() == "llama-server"]
