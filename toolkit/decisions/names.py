@@ -24,7 +24,7 @@ from toolkit.runs.rows import Case, Row, failed
 
 # No chat template, and no list of the options: each made a small model worse, and a list need not fit the context.
 ANSWER = "Text: {state}\nQuestion: {question}\nAnswer:"
-PROMPTS = {"choice": "{question}\n\nText: {state}\nLabel:", "score": ANSWER, "noul": ANSWER}
+PROMPTS = {"choice": "{question}\n\nText: {state}\nCategory:", "score": ANSWER, "noul": ANSWER}
 BLANK = "N/A"  # a text that says nothing, after which a name's score is the model's prior
 END = "\n"
 
