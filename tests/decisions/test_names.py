@@ -110,7 +110,7 @@ def test_a_thousand_options_take_bounded_memory_though_their_list_would_not_fit(
     with pytest.warns(UserWarning, match=r"descriptions .* not shown"):
         found = decide(model, requests, readout="names", explain=True)
     assert sum(sizes) == 3000 and max(sizes) < 400 and found[0]["notes"][0].code == "no_descriptions"
-    last = model.score([("Who goes?\n\nText: Fault 1\nCategory:", " t999")])
+    last = model.score([("Who goes?\n\nText: Fault 1\nLabel:", " t999")])
     assert found[1]["explain"]["q"]["logprobs"][-1:] == pytest.approx(last, abs=1e-4)
     assert sum(found[1]["answers"]["q"]["probabilities"].values()) == pytest.approx(1)
 
@@ -306,7 +306,7 @@ def test_the_form_and_the_trial_box_read_by_names(tmp_path):
     settings = {"model": str(tiny.saved(tmp_path / "m")), "examples": str(tmp_path / "tickets.csv")}
     form = tk.widgets.decisions.decisions_form(readout="names", shots_per_label=1, tune=True, **settings)
     assert form["tuning"]["readout"] == form["fit"]["readout"] == "names" and form.code.count("shots=shots") == 2
-    assert form.preview()._repr_html_().count("Category:") == 4
+    assert form.preview()._repr_html_().count("Label:") == 4
     with MockServer() as mock:
         served = tk.widgets.decisions.decisions_form(readout="names", **settings | {"model": "m", "server": mock.url})
         assert "read by letters" in served.preview()._repr_html_() and served["fit"]["readout"] == "letters"

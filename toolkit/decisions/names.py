@@ -24,7 +24,7 @@ from toolkit.runs.rows import Case, Row, failed
 
 # No chat template, and no list of the options: each made a small model worse, and a list need not fit the context.
 ANSWER = "Text: {state}\nQuestion: {question}\nAnswer:"
-PROMPTS = {"choice": "{question}\n\nText: {state}\nCategory:", "score": ANSWER, "noul": ANSWER}
+PROMPTS = {"choice": "{question}\n\nText: {state}\n{cue}:", "score": ANSWER, "noul": ANSWER}
 BLANK = "N/A"  # a text that says nothing, after which a name's score is the model's prior
 END = "\n"
 
@@ -52,7 +52,11 @@ class Names(Readout):
         self._model = model
 
     def prompt(self, state: str, question: Question) -> str:
-        return PROMPTS[question.type].format(state=state, question=show(question.instructions))
+        return self._written(question.type, show(question.instructions), state)
+
+    def _written(self, kind: str, question: str, state: str) -> str:
+        """A small model does better after "Label" with no shots, and after "Category" with some."""
+        return PROMPTS[kind].format(question=question, state=state, cue="Category" if self.shots else "Label")
 
     def solved(self, state: str, question: Question, label: int, place: int) -> str:
         return self.prompt(state, question) + self.options(question)[label].removesuffix(END)
@@ -64,7 +68,7 @@ class Names(Readout):
         return self._legend(key, question) + super().opening(key, question)
 
     def requests(self, case: Case) -> list[NamesRequest]:
-        written = partial(PROMPTS[case.known["type"]].format, question=case.item.question)
+        written = partial(self._written, case.known["type"], case.item.question)
         blank = str(case.prompt).removesuffix(written(state=case.known["state"])) + written(state=BLANK)
         asked = NamesRequest(str(case.prompt), case.options, bool(self.shots))
         return [asked, replace(asked, prompt=blank, blank=True)]
