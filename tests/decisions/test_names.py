@@ -306,7 +306,7 @@ def test_the_form_and_the_trial_box_read_by_names(tmp_path):
     settings = {"model": str(tiny.saved(tmp_path / "m")), "examples": str(tmp_path / "tickets.csv")}
     form = tk.widgets.decisions.decisions_form(readout="names", shots_per_label=1, tune=True, **settings)
     assert form["tuning"]["readout"] == form["fit"]["readout"] == "names" and form.code.count("shots=shots") == 2
-    assert form.preview()._repr_html_().count("Label:") == 4
+    assert form.preview()._repr_html_().count("Category:") == 4
     with MockServer() as mock:
         served = tk.widgets.decisions.decisions_form(readout="names", **settings | {"model": "m", "server": mock.url})
         assert "read by letters" in served.preview()._repr_html_() and served["fit"]["readout"] == "letters"
