@@ -51,6 +51,8 @@ HEADLINES = {
 def test_it_opens_whole_and_a_later_version_is_refused_by_name(name, tmp_path):
     run = tk.open_run(FIXTURES / name)
     assert HEADLINES[name] in run.headline
+    for table in (run.rows, run.summary, *run.tables.values()):  # as pandas 2 spells what is missing
+        assert not table.map(lambda cell: isinstance(cell, str) and cell in ("None", "nan", "<NA>")).any(axis=None)
     assert "<img" in run._repr_html_() and "toprule" in run.to_latex() and len(run.methods()) > 100
     document = json.loads((FIXTURES / name).read_text())
     (document if "version" in document else document["evalbook"])["version"] = 99

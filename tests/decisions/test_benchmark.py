@@ -18,7 +18,7 @@ from toolkit.core.records import Outcome
 from toolkit.core.stopping import Stopped
 from toolkit.decisions import benchmark, calibrate, compare, decide
 from toolkit.paper.style import render
-from toolkit.runs.rows import COLUMNS
+from toolkit.runs.rows import COLUMNS, table
 
 FOUR = nouls([0.9] * 4, [1, 1, 1, 0])
 pytestmark = pytest.mark.filterwarnings("ignore:these examples give no best temperature")
@@ -307,7 +307,7 @@ def test_rows_are_in_the_common_schema_and_open_as_they_were(work, tmp_path):
     opened = tk.open_run(run.save(tmp_path / "run.json"))
     old = tk.open_run(FIXTURES / f"{run.kind.removeprefix('decisions-')}-1.json")
     for rows in (run.rows, run.tables["control"], old.rows):
-        assert {name: str(rows[name].dtype) for name in COLUMNS} == COLUMNS
+        assert rows.dtypes[list(COLUMNS)].equals(table([]).dtypes)
         assert rows["score"].tolist() == rows["correct"].tolist() and rows["choices"][0] == ["yes", "no"]
     assert set(old.rows) == set(run.rows) and "option_mass" not in set(old.summary["metric"])
     pd.testing.assert_frame_equal(opened.rows, run.rows)

@@ -244,7 +244,10 @@ def test_a_hub_ids_csv_keeps_its_text(write, tmp_path, monkeypatch):
     assert [item.answer for item in tk.load("someone/quiz")] == ["025", "None"]
 
 
-@pytest.mark.parametrize("suffix", ["", "parquet", "jsonl", "csv"])
+MIXED_TYPES = pytest.mark.skipif(not hasattr(datasets, "Json"), reason="this datasets has no column of mixed types")
+
+
+@pytest.mark.parametrize("suffix", ["", "parquet", "jsonl", pytest.param("csv", marks=MIXED_TYPES)])
 def test_ifevals_settings_from_the_hub_and_as_datasets_saves_them(suffix, tmp_path):
     if suffix:
         save = getattr(datasets.load_dataset("google/IFEval", split="train"), f"to_{suffix.removesuffix('l')}")
@@ -252,6 +255,7 @@ def test_ifevals_settings_from_the_hub_and_as_datasets_saves_them(suffix, tmp_pa
     assert [item.metadata["kwargs"] for item in tk.load("ifeval", data_dir=tmp_path)] == [r["kwargs"] for r in IFEVAL]
 
 
+@MIXED_TYPES
 def test_a_column_of_mixed_types_in_a_users_dataset(write):
     rows = [{"question": "?", "answer": answer, "about": {str(answer): 1}} for answer in ("Paris", 7, "025", 0.1)]
     path = write("q.jsonl", "".join(json.dumps(row) + "\n" for row in rows))

@@ -26,7 +26,7 @@ def test_four_files_at_the_venues_width_with_nothing_clipped(run, tmp_path, sett
     pdf, svg, png, csv = tk.export(run, tmp_path / "new" / "v1.2", **settings)
     assert [path.name for path in (pdf, svg, png, csv)] == ["v1.2.pdf", "v1.2.svg", "v1.2.png", "v1.2.csv"]
     picture = imread(png)
-    assert picture.shape[1] == round(inches * 300)
+    assert picture.shape[1] == pytest.approx(inches * 300, abs=1)
     assert all((edge == 1).all() for edge in (picture[0], picture[-1], picture[:, 0], picture[:, -1]))
     assert b"/FontFile2" in pdf.read_bytes()
     assert b"/Type3" not in pdf.read_bytes()

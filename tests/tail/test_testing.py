@@ -85,7 +85,7 @@ def test_one_error_loses_one_row_and_a_second_run_retries_only_it():
     assert run(model).rows["correct"].sum() == 36 and len(model.requests) == 49
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore:Deprecated in traitlets")  # as the oldest ipywidgets is
 @pytest.mark.parametrize("done", [1, 21])  # among the controls, and in the grid
 def test_stop_gives_a_partial_result(done):
     signal = Event()

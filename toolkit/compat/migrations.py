@@ -23,7 +23,7 @@ def stored_run(document: Json, path: PathLike) -> tuple[Head, Tables]:
     head = checked(document | {"tables": types}, path)
     tables = {
         name: pd.DataFrame({key: pd.Series(c["values"], dtype=c["dtype"]).array for key, c in columns.items()}).astype(
-            types[name]
+            {key: dtype for key, dtype in types[name].items() if dtype == "object"}  # or pandas takes it for text
         )
         for name, columns in stored.items()
     }

@@ -107,7 +107,7 @@ def _scales(locale: Locale) -> tuple[dict[str, int], bool]:
             for size, pattern in patterns.items():
                 form = pattern.pattern.partition(";")[0]
                 word = " ".join(re.sub("[0'.]", "", form).split()).lower()
-                if len(word) > 2:  # a letter or two could be a unit
+                if len(word) > 2 and "0" in form:  # a letter or two could be a unit; French has a bare "mille" too
                     scales[word], leading = int(size) // 10 ** (form.count("0") - 1), not form.startswith("0")
     return scales, leading
 

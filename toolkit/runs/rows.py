@@ -113,6 +113,11 @@ def records(frame: pd.DataFrame) -> list[Row]:
     return frame.astype(object).where(frame.notna(), None).to_dict("records")
 
 
+def as_text(column: pd.Series) -> pd.Series:
+    """What is missing stays so. Before pandas 3, `astype("str")` alone turns it into "None" or "nan"."""
+    return column.astype("str").where(column.notna())
+
+
 def answered(rows: pd.DataFrame) -> pd.DataFrame:
     """The rows that are the model's own answers, right or wrong."""
     return rows[~rows["status"].isin(FAILURES)]

@@ -14,7 +14,7 @@ from toolkit.core.errors import InputError
 from toolkit.core.notes import Note
 from toolkit.core.records import Item, Json, digest
 from toolkit.runs import Run
-from toolkit.runs.rows import records
+from toolkit.runs.rows import records, table
 from toolkit.runs.wording import counted
 from toolkit.tail.questions import Question, balanced, malformed
 from toolkit.tail.texts import overlap
@@ -313,7 +313,7 @@ def question_row(question: Question, document: int, id: str | None = None) -> Js
 
 def candidate_table(candidates: Sequence[Json] = ()) -> pd.DataFrame:
     types = {"offset": "int64", "question": "str", "right": "str", "outcome": "str", "why": "str"}
-    return pd.DataFrame(list(candidates), columns=list(types)).astype(types)
+    return table(candidates, types, others=False)
 
 
 def listed(numbers: Iterable[int]) -> str:

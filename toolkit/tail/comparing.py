@@ -13,7 +13,7 @@ from toolkit.metrics.change import holm
 from toolkit.metrics.metric import paired
 from toolkit.metrics.standard import SCORE
 from toolkit.runs import Run
-from toolkit.runs.rows import answered, records
+from toolkit.runs.rows import answered, as_text, records, table
 from toolkit.runs.wording import TESTS, counted, listed, model_words
 from toolkit.tail.result import CONTROLS, PLACE, TailRun, accuracy_cell, line_name
 
@@ -79,11 +79,10 @@ class TailComparison(Run):
             for line in records(run.summary)
             if line["by"] in COMPARED
         ]
-        types = first.summary.dtypes.drop(["depth", "overlap"]).to_dict() | PAIRED
-        table = pd.DataFrame(lines, columns=list(types)).astype(types)
-        table["p_holm"] = table.dropna(subset="p_value").groupby("by")["p_value"].transform(holm)
-        order = table.assign(by=table["by"].map(COMPARED.index)).sort_values(["by", "length", "kind"], kind="stable")
-        return table.loc[order.index].reset_index(drop=True)
+        whole = table(lines, first.summary.dtypes.drop(["depth", "overlap"]).to_dict() | PAIRED, others=False)
+        whole["p_holm"] = whole.dropna(subset="p_value").groupby("by")["p_value"].transform(holm)
+        order = whole.assign(by=whole["by"].map(COMPARED.index)).sort_values(["by", "length", "kind"], kind="stable")
+        return whole.loc[order.index].reset_index(drop=True)
 
     @property
     def partial(self) -> bool:
@@ -293,7 +292,7 @@ def _difference(first: TailRun, run: TailRun, ids: Mapping[str, str], line: Json
             rows, place = one.controls[one.controls["control"] == by], ["control"]
         else:
             rows, place = one.rows if by == "all" else one.rows[one.rows[by] == line[by]], [*PLACE]
-        rows = rows if one is first else rows.assign(id=rows["id"].map(ids).astype("str"))
+        rows = rows if one is first else rows.assign(id=as_text(rows["id"].map(ids)))
         return answered(rows).groupby(["id", *place])["score"].mean()
 
     sides = windows(first).align(windows(run), join="inner")

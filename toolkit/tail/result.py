@@ -14,7 +14,7 @@ from toolkit.metrics.standard import SCORE, bounds
 from toolkit.runs import Run, wording
 from toolkit.runs.grading import regraded
 from toolkit.runs.result import KINDS
-from toolkit.runs.rows import COLUMNS, Row, answered, item_of, records, status_counts, table
+from toolkit.runs.rows import COLUMNS, Row, answered, as_text, item_of, records, status_counts, table
 from toolkit.runs.wording import answering_words, counted, exclusion_words, listed, model_label, model_words, percent
 from toolkit.tail.benchmark import Benchmark, candidate_table
 from toolkit.tail.wording import origin_words, unit_note
@@ -94,7 +94,8 @@ class TailRun(Run):
             {"model": self.model, "by": by, "length": None, "depth": None, **_scores(part), "kind": None, **place}
             for by, place, part in parts
         ]
-        return pd.DataFrame(lines).astype({"length": "Int64", "depth": "Int64", "kind": "str"})
+        summary = pd.DataFrame(lines).astype({"length": "Int64", "depth": "Int64"})
+        return summary.assign(kind=as_text(summary["kind"]))
 
     @property
     def chance(self) -> float:

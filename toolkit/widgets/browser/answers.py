@@ -10,7 +10,7 @@ import pandas as pd
 from toolkit.core.errors import InputError
 from toolkit.core.records import LETTERS
 from toolkit.runs import Run
-from toolkit.runs.rows import WORDS
+from toolkit.runs.rows import WORDS, as_text
 
 Source: TypeAlias = Run | pd.DataFrame
 Sources: TypeAlias = Source | Sequence[Source] | Mapping[str, Source]
@@ -47,7 +47,7 @@ class Answers:
         score, right = score.fillna(right), right.fillna(score)  # they differ in a comparison by another metric
         ends = [(score == end) & (right == end) for end in (1, 0)]
         verdict = pd.Series(np.select([*ends, score.notna()], VERDICTS[:3], ""), dtype="str")
-        verdict = self.column("status").map(WORDS).astype("str").fillna(verdict)
+        verdict = as_text(self.column("status").map(WORDS)).fillna(verdict)
         marks = {"line": _lines(rows, run, side), "side": side, "run": run, "verdict": verdict, "score": score}
         own = rows if "label_log" in rows else rows[[]]
         label, graded, overridden = (own.get(name, np.nan) for name in ("sample_label", "grader_score", "overridden"))
@@ -62,7 +62,7 @@ class Answers:
 
     def spelled(self, name: str) -> pd.Series:
         """The column with an option's text in place of its letter, which depends on the options' order."""
-        cells = self.column(name).astype("str")
+        cells = as_text(self.column(name))
         if "choices" not in self.rows or "options" in self.rows:  # a decision's answer is the text already
             return cells
         pairs = zip(cells.tolist(), self.rows["choices"].tolist(), strict=True)
@@ -149,7 +149,7 @@ def _lines(rows: pd.DataFrame, run: np.ndarray, side: np.ndarray) -> np.ndarray:
     """A dataset's name counts only where one model has several: two files may hold the same questions."""
     if "id" not in rows:
         return pd.Series(run).groupby(run).cumcount().to_numpy()
-    keys = pd.DataFrame({name: rows[name].astype("str") for name in PLACE if name in rows})
+    keys = pd.DataFrame({name: as_text(rows[name]) for name in PLACE if name in rows})
     if "dataset" in rows and rows["dataset"].groupby(side).nunique().max() > 1:
         keys["dataset"] = rows["dataset"]
     if "question" in keys:  # llama-eval's files do not hold the questions

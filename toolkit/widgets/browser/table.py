@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from toolkit.core.records import Json
 from toolkit.metrics.standard import SCORE
-from toolkit.runs.rows import JUDGE, Row, records
+from toolkit.runs.rows import JUDGE, Row, as_text, records
 from toolkit.runs.wording import percent
 from toolkit.widgets.browser.answers import VERDICTS, Answers, option
 from toolkit.widgets.browser.cells import glance, label, words
@@ -195,7 +195,7 @@ class Table:
             if name in ("metadata", "choices", "id") and rows[name].dtype != "str":
                 texts.append(pd.Series([words(cell) if cell else "" for cell in rows[name].tolist()], dtype="str"))
             elif name not in UNSEARCHED and pd.api.types.infer_dtype(rows[name]) == "string":
-                texts.append(rows[name].astype("str"))
+                texts.append(as_text(rows[name]))
         return texts
 
     def _holding(self, text: str) -> np.ndarray:
