@@ -172,8 +172,9 @@ class Prefill:
 class Batch:
     """Rows being decoded. Their common prefix is read where the prefill left it; each row holds only the rest."""
 
-    def __init__(self, prefill: Prefill, common: int, capacity: int) -> None:
+    def __init__(self, prefill: Prefill, common: int, capacity: int, longest: int) -> None:
         self.prefill, self.common, self.capacity = prefill, common, capacity
+        self.longest = longest  # the most tokens that a row may come to hold
         self.lengths: list[int] = []  # tokens that each row holds
         self.layers: list[list[Tensor]] = []  # keys and values: rows, heads, slots, width
 
@@ -235,6 +236,7 @@ class Batch:
                 [source.new_zeros(self.capacity, source.shape[0], 0, source.shape[2]) for source in sources]
                 for sources in self.prefill.layers
             ]
-        if self.layers and (short := size - self.layers[0][0].shape[2]) > 0:
+        if self.layers and (held := self.layers[0][0].shape[2]) < size:
+            room = self.longest if self.longest < size + 3 * GROWTH else size + GROWTH  # growing copies them all
             for buffers in self.layers:
-                buffers[:] = [pad(buffer, (0, 0, 0, short + GROWTH)) for buffer in buffers]
+                buffers[:] = [pad(buffer, (0, 0, 0, room - held)) for buffer in buffers]

@@ -111,7 +111,7 @@ class Subject:
                 raise BackendError(f"the model fell back to plain passes: {engine.packing.reason}")
             tree = engine.tree([np.array(ids[:-steps], np.int32) for ids in self.few])
             prefill, lasts, firsts = engine.prefiller(tree), tree.starts[1:] - 1, []
-            batch = engine.batch(prefill, 0, len(lasts))
+            batch = engine.batch(prefill, 0, len(lasts), max(map(len, self.few)))
             for nodes, logits in engine.chunks(tree, prefill, lasts, decoded=True):
                 firsts.append(logits)
                 for node in nodes.tolist():

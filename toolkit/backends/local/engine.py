@@ -119,8 +119,8 @@ class Engine:
         tree = prefill.tree
         return self.network.packed(prefill, tree.tokens[start:stop], tree.depths[start:stop], wanted - start)
 
-    def batch(self, prefill: Prefill, common: int, capacity: int) -> Batch:
-        return Batch(prefill, common, capacity)
+    def batch(self, prefill: Prefill, common: int, capacity: int, longest: int) -> Batch:
+        return Batch(prefill, common, capacity, longest)
 
     def step(self, batch: Batch, newest: Sequence[int]) -> Tensor:
         """Each row's logits after its newest token."""
@@ -189,7 +189,8 @@ class Engine:
         """Decode one cohort. Finished rows leave the batch and waiting ones join it."""
         cohort = [draws[member] for branch in branches for member in prefill.tree.members[branch]]
         longest = max(len(draw.prompt) - common + draw.budget for draw in cohort)
-        batch = self.batch(prefill, common, min(max(1, int(self.share * len(cohort))), self.most_rows(longest)))
+        capacity = min(max(1, int(self.share * len(cohort))), self.most_rows(longest))
+        batch = self.batch(prefill, common, capacity, longest)
         waiting = self._begin(prefill, branches, draws)
         rows: list[Draw] = []
         while True:

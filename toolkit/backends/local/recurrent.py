@@ -78,8 +78,8 @@ class Rows(Batch):
 
     prefill: Segments
 
-    def __init__(self, prefill: Segments, common: int, capacity: int) -> None:
-        super().__init__(prefill, common, capacity)
+    def __init__(self, prefill: Segments, common: int, capacity: int, longest: int) -> None:
+        super().__init__(prefill, common, capacity, longest)
         self._parts: list[State] = []  # the rows of the last step, and each that has joined since
 
     def join(self, node: int) -> None:
@@ -148,8 +148,8 @@ class RecurrentEngine(Engine):
             logits.append(found)
         return torch.cat(logits)[np.argsort(np.concatenate(nodes))] if len(logits) > 1 else logits[0]
 
-    def batch(self, prefill: Segments, common: int, capacity: int) -> Rows:  # type: ignore[override]
-        return Rows(prefill, common, capacity)
+    def batch(self, prefill: Segments, common: int, capacity: int, longest: int) -> Rows:  # type: ignore[override]
+        return Rows(prefill, common, capacity, longest)
 
     def step(self, batch: Rows, newest: Sequence[int]) -> Tensor:  # type: ignore[override]
         with swapped(self._swaps):
