@@ -84,6 +84,18 @@ def test_decoding_replaces_a_prefills_copy(copies, monkeypatch):
         assert [bool(copy()) for copy, _ in copies] == [False] * (len(copies) // 2) + [True] * (len(copies) // 2) != []
 
 
+@pytest.mark.parametrize(("tokens", "packed"), [(4, False), (40, True)])
+def test_work_that_is_known_to_be_long_is_packed_for_at_once(tokens, packed, copies, monkeypatch):
+    for name, value in {"FEW": 1, "MANY": 8, "LONG": {1: 32, 8: 32}, "REPAID": {1: 100, 8: 100}}.items():
+        monkeypatch.setattr(projections, name, value)
+    network, pair = tiny.model(), ("a" * tokens, "b")
+    assert backend(network).score([pair]) == pytest.approx([tiny.plain_score(network, WORDS, *pair)], abs=2e-4)
+    assert bool(copies) == packed
+    copies.clear()
+    [reply] = backend(network).generate(PROMPTS[:1], max_tokens=tokens)
+    assert reply.text == tiny.plain_greedy(network, WORDS, PROMPTS[0], tokens) and bool(copies) == packed
+
+
 def test_a_changed_weight_is_used_at_once(copies):
     network = tiny.model()
     model, weight = backend(network), network.model.layers[0].self_attn.k_proj.weight

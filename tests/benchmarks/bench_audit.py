@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 from tests.benchmarks.harness import measure, peer_python, report, timed
 
 MODELS = ["HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-135M-Instruct"]
+TRIES = 2  # the first in a new environment also compiles modules and lists the fonts
 
 
 def command(main):
@@ -47,7 +48,8 @@ def main():
     python = peer_python("modeldiffr==0.9.3")
     for model in MODELS:  # so that neither side pays for a download
         snapshot_download(model, allow_patterns=["*.json", "*.txt", "*.safetensors"], ignore_patterns="*/*")
-    peer, mine = measure(modeldiffr, asdict(QUICK), python=python), measure(ours)
+    tries = [(measure(modeldiffr, asdict(QUICK), python=python), measure(ours)) for _ in range(TRIES)]
+    peer, mine = (min(side, key=lambda run: run.wall) for side in zip(*tries, strict=True))
     pairs = {name: list(zip(mine.answers[name], peer.answers[name], strict=True)) for name in mine.answers}
     gap = max(abs(a - b) for a, b in pairs["kl"])
     assert gap < 1e-3, f"KL differs from modeldiffr's by {gap} nats"

@@ -38,7 +38,7 @@ class Work(NamedTuple):
     tries: int
 
 
-WORK = {"tiny": Work(24, 4, 2, 3, 4, 1), "small": Work(256, 24, 8, 32, 48, 3), "real": Work(768, 48, 16, 32, 96, 2)}
+WORK = {"tiny": Work(24, 4, 2, 3, 4, 1), "small": Work(256, 24, 8, 32, 48, 5), "real": Work(768, 48, 16, 32, 96, 2)}
 
 
 class Finding(NamedTuple):

@@ -22,6 +22,7 @@ from toolkit.core.stopping import check_stop
 CHUNK = 512  # tokens in one prefill pass; it bounds masks (chunk by context) and logits (chunk by vocabulary)
 LIKELIEST = -1  # as a target: whichever token is likeliest
 MOST_ROWS = 64  # decoded together
+USUAL_REPLY = 64  # tokens, where the budget allows more
 MEMORY_SHARE = 0.4  # of what is free, for the keys and values of the rows being decoded
 STATE_COPIES = 10  # of recurrent states for each row: in the batch, waiting to join it, at forks, and inside a pass
 
@@ -151,6 +152,7 @@ class Engine:
     def _generate(self, draws: Sequence[Draw]) -> Iterator[Draw]:
         tree = self.tree([draw.prompt for draw in draws])
         prefill = self.prefiller(tree)
+        self.network.projections.expect(sum(min(draw.budget, USUAL_REPLY) for draw in draws), decoded=True)
         for branches, common in tree.cohorts(slack=max(self.chunk, *(draw.budget for draw in draws))):
             yield from self._decode(prefill, branches, common, draws)
 
@@ -163,6 +165,7 @@ class Engine:
         owners = np.repeat(np.arange(len(queries)), np.diff(bounds))
         order = np.argsort(nodes, kind="stable")
         ranked, values, unread = nodes[order], np.empty(len(nodes)), np.diff(bounds)
+        self.network.projections.expect(len(tree), decoded=False)
         for wanted, logprobs in self._walk(tree, prefill, np.unique(nodes)):
             reads = order[slice(*np.searchsorted(ranked, [wanted[0], wanted[-1] + 1]))]
             values[reads] = logprobs[np.searchsorted(wanted, nodes[reads]), targets[reads]].tolist()
