@@ -1,12 +1,14 @@
-"""One step of a convolution and of the delta rule, for a CPU. Knows tensors, and no model.
+"""A step of a convolution, and the delta rule, for a CPU. Knows tensors, and no model.
 
-Every hybrid in transformers calls these two by the same names, which stand for CUDA libraries. Its stand-ins for a CPU
+Every hybrid in transformers calls these by the same names, which stand for CUDA libraries. Its stand-ins for a CPU
 copy each state several times a step, which is much of the cost of decoding; ours work in place.
 """
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
+from math import ceil
 from typing import Any
 
 import torch
@@ -16,6 +18,8 @@ from transformers.activations import ACT2FN
 from toolkit.backends.local.attention import current
 from toolkit.backends.local.hooks import ONE_PASS
 
+SCAN = "torch_chunk_gated_delta_rule"
+SCAN_CHUNK = 64  # tokens, to a multiple of which it pads each row
 Swap = tuple[dict[str, Any], str, Callable[..., Any], Callable[..., Any]]  # a file's names, one of them, theirs, ours
 
 
@@ -52,23 +56,30 @@ def torch_recurrent_gated_delta_rule(
     return (query * query.shape[-1] ** -0.5 @ state).transpose(1, 2), state
 
 
-def swaps(model: nn.Module) -> list[Swap]:
-    """For a model in f32 on a CPU. A function that the user has patched stays."""
+def _unpadded(scan: Callable[..., Any], query: Tensor, *others: Tensor, **options: object) -> tuple[Tensor, Tensor]:
+    """transformers' own scan, in as many chunks as it would take, each no longer than is needed."""
+    length = query.shape[1]
+    return scan(query, *others, **options | {"chunk_size": ceil(length / ceil(length / SCAN_CHUNK))})
+
+
+def swaps(model: nn.Module, *, stepping: bool) -> list[Swap]:
+    """For passes of one token, or of more, of a model in f32 on a CPU. A function that the user has patched stays."""
     if not all(weight.is_cpu and weight.dtype == torch.float32 for weight in model.parameters()):
         return []
     files = [vars(sys.modules.get(name, sys)) for name in {type(module).__module__ for module in model.modules()}]
+    steps = {ours.__name__: ours for ours in (causal_conv1d_update, torch_recurrent_gated_delta_rule)}
     with ONE_PASS:
         return [
-            (names, ours.__name__, names[ours.__name__], _in_our_pass(ours, names[ours.__name__]))
+            (names, name, names[name], _in_our_pass(steps.get(name) or partial(_unpadded, names[name]), names[name]))
             for names in files
-            for ours in (causal_conv1d_update, torch_recurrent_gated_delta_rule)
-            if getattr(names.get(ours.__name__), "__globals__", {}).get("__name__", "").startswith("transformers.")
+            for name in (steps if stepping else [SCAN])
+            if getattr(names.get(name), "__globals__", {}).get("__name__", "").startswith("transformers.")
         ]
 
 
 @contextmanager
 def swapped(found: Sequence[Swap]) -> Iterator[None]:
-    """For one pass of one token."""
+    """For one pass."""
     with ONE_PASS:
         try:
             for names, name, _, ours in found:

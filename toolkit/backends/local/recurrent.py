@@ -25,7 +25,7 @@ from toolkit.backends.local.tree import Ids, Tree
 RECURRENT = frozenset({"linear_attention", "conv", "hybrid", "hybrid_sliding"})  # as configurations name layers
 STATELESS = frozenset({"mlp", "moe"})
 SPAN = 4  # passes' worth of nodes in a chunk: the more segments it holds, the better they fill passes
-SHORT = 4  # tokens, which a CPU steps through in less time than a scan takes, since that pads each row
+SHORT = 4  # tokens, which a CPU steps through in less time than a scan takes, if that pads each row
 LONGEST_WHOLE = 8192  # tokens in one pass with attention, whose masks grow with the square of that
 
 
@@ -108,7 +108,8 @@ class RecurrentEngine(Engine):
 
     def __init__(self, network: Network, packing: Packing) -> None:
         super().__init__(network, packing)
-        self._mixers, self._swaps = mixers(network.model), swaps(network.model)
+        self._mixers = mixers(network.model)
+        self._swaps = {stepping: swaps(network.model, stepping=stepping) for stepping in (False, True)}
 
     def tree(self, sequences: Sequence[Ids]) -> Tree:
         return Tree(sequences, partial(affordable, states=self.most_rows(0), resumes=self.packing.resumes))
@@ -142,7 +143,7 @@ class RecurrentEngine(Engine):
         overhang = 0 if packing.pads else SHORT if on_cpu or not packing.resumes else inf
         for rows, length in passes(segments, Limits(self.chunk, prefill.rows, packing.stepped, overhang, packing.pads)):
             stepping = length == 1
-            with fitted(self._mixers, 16 if on_cpu else 64, stepping=stepping), swapped(self._swaps * stepping):
+            with fitted(self._mixers, 16 if on_cpu else 64, stepping=stepping), swapped(self._swaps[stepping]):
                 read, found = prefill.run(self.network, rows, length, wanted)
             nodes.append(read)
             logits.append(found)
@@ -152,7 +153,7 @@ class RecurrentEngine(Engine):
         return Rows(prefill, common, capacity, longest)
 
     def step(self, batch: Rows, newest: Sequence[int]) -> Tensor:  # type: ignore[override]
-        with swapped(self._swaps):
+        with swapped(self._swaps[True]):
             return batch.run(self.network, newest)
 
 
@@ -187,7 +188,7 @@ def _trial(network: Network, tokens: Ids) -> tuple[Packing, Ids, Tensor]:
     prefill = Segments(tree, len(tree), rows=2)
     found = Packing(inf, state_bytes=size, stepped=0 if resumes else inf, pads=not spoiled)
     logits = RecurrentEngine(network, found).prefill(prefill, 0, len(tree), np.arange(len(tree))[-2:], decoded=True)
-    if spoiled and resumes and network.device.type == "cpu":
+    if spoiled and resumes and network.device.type == "cpu" and not swaps(network.model, stepping=False):
         found = found._replace(stepped=SHORT)
     if prefill.layers and not resumes:
         found = found._replace(length=LONGEST_WHOLE, reason="its recurrent layers cannot read a prompt in chunks")
