@@ -221,13 +221,13 @@ def test_each_workflows_rows_have_the_one_schema():
 
 
 LARGE = """
-import resource, sys
+import sys
 import toolkit as tk
 from toolkit.evaluation import EvalRun
 from toolkit.runs.rows import Case, scored, table
 
-def grown():
-    return 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
+def grown():  # not by ru_maxrss, which starts from the size of pytest's process
+    return 1024 * int(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0]) - before
 
 if sys.argv[1] == "save":
     rows = table([Case(tk.Item(str(n), "q", "1"), "q").row() | scored(1) for n in range(600)])
@@ -244,7 +244,7 @@ print(grown())
 """
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory in Linux's unit")
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
 def test_long_replies_are_stored_once_and_listing_reads_none(tmp_path):
     (folder := tmp_path / "large").mkdir()
     text = 600 * 98_000

@@ -72,8 +72,14 @@ def in_turns(ours, peer, work, batch_sizes, python=sys.executable):
 
 def serve(function):
     seconds, answers = function(*json.load(sys.stdin))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
-    print("\n" + json.dumps([seconds, answers, peak]))
+    print("\n" + json.dumps([seconds, answers, peak_gib()]))
+
+
+def peak_gib():
+    """Of this process alone. On Linux, `ru_maxrss` starts from the size of the process that started it."""
+    if sys.platform == "linux":
+        return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 2**20
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**30
 
 
 def timed(function, *arguments, **keywords):
