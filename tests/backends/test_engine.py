@@ -10,7 +10,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import toolkit as tk
 from tests import tiny
 from tests.shared import SMOL
-from toolkit.backends.local import engine
+from toolkit.backends.local import engine, products
 from toolkit.backends.local.tree import Tree
 
 STEM = "The quick brown fox jumps over "
@@ -116,6 +116,27 @@ def test_generation_is_batched():
     passes = tiny.watch(network)
     model.generate([f"question {n}" for n in range(20)], max_tokens=5)
     assert len(passes) == 5
+
+
+@pytest.mark.parametrize("architecture", ["llama", "mistral", "gemma2", "gpt2", "gpt_oss", "lfm2"])
+def test_decoding_by_weighted_sums_gives_the_plain_text_and_copies_no_buffer(architecture, chunk, monkeypatch):
+    network, words, sums, tables = tiny.model(architecture), tiny.tokenizer(), products.embedding_bag, []
+    monkeypatch.setattr(products, "SMALL", 0)
+    monkeypatch.setattr(
+        products, "embedding_bag", lambda bags, table, **given: tables.append(table) or sums(bags, table, **given)
+    )
+    for prompts in PROMPTS, PROMPTS[-2:]:  # without a common prefix, and with one
+        replies = backend(network).generate(prompts, max_tokens=12)
+        assert [reply.text for reply in replies] == [tiny.plain_greedy(network, words, one, 12) for one in prompts]
+    assert 0 < len({table.data_ptr() for table in tables}) < len(tables) / 4
+
+
+@pytest.mark.parametrize("part", [{}, {"lines": slice(3, 70)}, {"columns": slice(9, 90)}, {"columns": slice(80, 90)}])
+def test_a_thin_product_is_the_matrix_product(part):
+    buffer = torch.randn(9, 3, 96, 96, generator=torch.Generator().manual_seed(0))[:8]
+    many = buffer[:, :, part.get("lines", slice(None)), part.get("columns", slice(None))]
+    few = many.mT[:, :, :3]
+    assert torch.allclose(products.product(few, buffer, **part), few @ many, atol=1e-4)
 
 
 def test_long_replies_outgrow_their_first_buffer():

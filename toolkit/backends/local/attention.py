@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad, scaled_dot_product_attention
 from transformers import AttentionInterface
 
+from toolkit.backends.local.products import product
 from toolkit.backends.local.tree import Ids, Tree
 
 NAME = "evalbook"
@@ -176,7 +177,7 @@ class Batch:
         self.prefill, self.common, self.capacity = prefill, common, capacity
         self.longest = longest  # the most tokens that a row may come to hold
         self.lengths: list[int] = []  # tokens that each row holds
-        self.layers: list[list[Tensor]] = []  # keys and values: rows, heads, slots, width
+        self.layers: list[list[Tensor]] = []  # keys and values: rows, heads, slots, width; keys lie transposed
 
     def join(self, node: int) -> None:
         """Add a row whose prompt ends at this node of the prefill's chunk."""
@@ -207,20 +208,19 @@ class Batch:
         if (form.window, query.device) not in self._plans:
             self._plans[form.window, query.device] = self._plan(form.window, query)
         rows, newest, unseen, mask = self._plans[form.window, query.device]
-        keys, values = (buffer[: len(self.lengths), :, : max(self.lengths)] for buffer in self.layers[layer])
+        keys, values = (buffer[: len(self.lengths)] for buffer in self.layers[layer])
         keys[rows, :, newest] = key.transpose(0, 1)
         values[rows, :, newest] = value.transpose(0, 1)
-        if unseen > self.common:
-            keys, values = (buffer[:, :, unseen - self.common :] for buffer in (keys, values))
+        seen = slice(max(0, unseen - self.common), max(self.lengths))
         q = query.permute(2, 0, 1, 3).contiguous().float()
-        scores = q @ keys.float().mT
+        scores = product(q, keys.mT, columns=seen)
         if (shared := self.common - unseen) <= 0:
-            return (form.weights(scores, mask, form.sinks) @ values).permute(1, 2, 0, 3)
+            return product(form.weights(scores, mask, form.sinks), values, lines=seen).permute(1, 2, 0, 3)
         common_keys, common_values = (buffer[:, unseen : self.common] for buffer in self.prefill.layers[layer])
         scores = torch.cat([torch.einsum("rhgd,hsd->rhgs", q, common_keys.float()), scores], dim=-1)
         weights = form.weights(scores, mask, form.sinks)
         output = torch.einsum("rhgs,hsd->rhgd", weights[..., :shared], common_values)
-        return (output + weights[..., shared:] @ values).permute(1, 2, 0, 3)
+        return (output + product(weights[..., shared:], values, lines=seen)).permute(1, 2, 0, 3)
 
     def _plan(self, window: int | None, like: Tensor) -> tuple[Tensor, Tensor, int, Tensor]:
         """Each row and the slot of its newest token; how many positions have left every row's window; and the mask."""
@@ -239,4 +239,5 @@ class Batch:
         if self.layers and (held := self.layers[0][0].shape[2]) < size:
             room = self.longest if self.longest < size + 3 * GROWTH else size + GROWTH  # growing copies them all
             for buffers in self.layers:
-                buffers[:] = [pad(buffer, (0, 0, 0, room - held)) for buffer in buffers]
+                keys, values = buffers
+                buffers[:] = pad(keys.mT, (0, room - held)).mT, pad(values, (0, 0, 0, room - held))

@@ -23,8 +23,8 @@ from toolkit.backends.local.memory import free_memory
 WIDE = {"AVX2": 512, "AVX512": 128}  # inputs, or a quarter of outputs, below which oneDNN costs more than it saves
 FEW, MANY = 32, 256  # rows, as in decoding and in a prefill
 GAIN = 0.9  # the most of its time that a product may take once packed
-REPAID = {FEW: 24, MANY: 8}  # passes of a size, after which a walk is taken to be long enough to repay the copies
-LONG = {FEW: 1024, MANY: 3072}  # tokens to decode and to read, for which a walk is taken so from its start
+REPAID = {FEW: 24, MANY: 32}  # passes of a size, after which a walk is taken to be long enough to repay the copies
+LONG = {FEW: 1024, MANY: 16384}  # tokens to decode and to read, for which a walk is taken so from its start
 MEMORY_SHARE = 0.25  # of what is free, the most that they may take
 ROUNDING = 2**-24  # f32's own, and the most by which a halved copy may differ: f16 rounds only bf16's tiniest weights
 BLOCK = 256  # rows of weights that are checked at once
