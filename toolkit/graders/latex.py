@@ -17,7 +17,7 @@ WORD = re.compile(
 SYMBOLS = {"π": r"\pi ", "∞": r"\infty ", "×": r"\times ", "·": r"\cdot ", "±": r"\pm ", "∪": r"\cup ", "−": "-"}
 SYMBOLS |= {"≤": r"\le ", "≥": r"\ge ", "÷": "/", "⁄": "/", "θ": r"\theta ", "≈": r"\approx ", "°": r"^\circ"}
 # A formula in running text with no marks around it: a run of terms, of which one has a sign that no plain number has.
-TERM = r"(?:sqrt|pi\b|(?<![A-Za-z])[A-Za-z](?![A-Za-z])|\.(?=\d)|[\d√∛∜πθ∞()/^⁰¹²³⁴-⁹⁻¼-¾⅐-⅞])++"
+TERM = r"(?>(?:sqrt|pi\b|(?<![A-Za-z])[A-Za-z](?![A-Za-z])|\.(?=\d)|[\d√∛∜πθ∞()/^⁰¹²³⁴-⁹⁻¼-¾⅐-⅞])+)"
 BARE = re.compile(rf"-?{TERM}(?: ?[-+±×·*/=≈] ?-?{TERM})*")
 SIGN = re.compile(r"[√∛∜π∞]|sqrt|pi\b|(?:(?<![\d ])|^|[-+=] )\d*[a-ln-z)][⁰¹²³⁴-⁹^]")
 ROW_SPACE = re.compile(r"(?<=\\\\)\[-?[\d.]{1,6} ?(?:pt|e[mx]|[mc]m)\]")

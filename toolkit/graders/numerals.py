@@ -26,8 +26,8 @@ NUMBER = re.compile(
 )
 # What may follow a number and leave its value alone. A lone letter is a variable unless it is a common unit.
 UNITS = re.compile(
-    r"(?:[\s./°$€£¥₹₽฿)。\u0400-\u0e7f\u3040-\ud7af]|(?<![A-Za-z])(?!(?:pi|or|sin|cos|tan|log|ln|sqrt)\b)"
-    r"(?:[^\W\d_]{2,}+|(?<=[ °/])[mgsLlhNJKVWACF]\b)(?:\^-?\d)?)*+"
+    r"(?>(?:[\s./°$€£¥₹₽฿)。\u0400-\u0e7f\u3040-\ud7af]|(?<![A-Za-z])(?!(?:pi|or|sin|cos|tan|log|ln|sqrt)\b)"
+    r"(?:[^\W\d_]{2,}+|(?<=[ °/])[mgsLlhNJKVWACF]\b)(?:\^-?\d)?)*)"  # as *+, which early Python 3.11 gets wrong
 )
 REWRITES = [
     (r"<<[^<>]{0,200}>>", ""),  # GSM8K's calculator notes
