@@ -216,7 +216,7 @@ def test_each_workflows_rows_have_the_one_schema():
         tk.tail.test(model, bench, method="likelihood"),
         tk.decisions.benchmark(model, tk.decisions.load_examples(examples, instructions="Which way?")),
     ]:
-        assert {name: str(run.rows[name].dtype) for name in COLUMNS} == COLUMNS
+        assert all(run.rows[name].dtype == pd.Series(dtype=kind).dtype for name, kind in COLUMNS.items())
         assert all(note.code for note in run.notes)
 
 

@@ -15,7 +15,7 @@ from toolkit.core.records import LETTERS
 from toolkit.loaders.cells import Cell, blank, fold, plain, quoted, text
 from toolkit.loaders.tables import Column, Record, Table
 
-STRING = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
+STRING = r"""'(?>(?:[^'\\]|\\.)*)'|"(?>(?:[^"\\]|\\.)*)\""""
 STEMS = re.compile(  # of the names of options' columns
     r"|(?:mcq?|answer)?(?:op|opt|option|choice|ans|answer|alt|alternative|response|ending|sol|solution|candidate)"
     r"|antwort|opci[oó]n|opção|opzione|alternativa|respuesta|réponse|choix|вариант|选项|選項|選択肢|보기"

@@ -23,6 +23,7 @@ from toolkit.runs.rows import records
 FORMAT = "evalbook-run"
 VERSION = 3  # laid out as 2, for what a reader of 2 would misread
 DTYPES = ("str", "bool", "boolean", "int64", "Int64", "float64", "Float64", "object")
+TEXT = pd.Series(dtype="str").dtype  # before pandas 3 it is `object`, which other columns have too
 OPENINGS = [f'{{"format": "{FORMAT}", "version": {version}, '.encode() for version in range(2, VERSION + 1)]
 ROWS_FOLLOW = b'"records": ['
 CHUNK = 4 << 20  # bytes of rows in hand at a time
@@ -121,6 +122,8 @@ def _json(value: object) -> str:
 
 
 def _dtype(column: pd.Series) -> str:
+    if column.dtype == TEXT and pd.api.types.infer_dtype(column) == "string":
+        return "str"
     return str(column.dtype) if str(column.dtype) in DTYPES else "object"
 
 
