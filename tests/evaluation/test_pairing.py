@@ -116,6 +116,18 @@ def test_three_runs_are_rated_and_one_that_met_none_is_not(tmp_path):
     assert pd.read_csv(tk.export(result, tmp_path / "ratings")[-1])["metric"][0] == "rating"
 
 
+@pytest.mark.parametrize(
+    ("third", "found"),
+    [
+        ("zz", "long and third share the highest rating"),
+        ("z", "long is rated highest"),
+        ("zzz", "third is rated highest"),
+    ],
+)
+def test_no_run_leads_one_that_it_ties_with(third, found):
+    assert found in pairwise(SHORT, LONG, loaded([third] * 6, "third"), judge=longer).headline
+
+
 def test_a_stop_keeps_the_pairs_so_far():
     def judge(question, first, second):
         if number(question) == 2:

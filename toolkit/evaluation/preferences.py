@@ -31,6 +31,7 @@ COLUMNS = {
     "cached": "bool",
     "metadata": "object",
 }
+SAME_RATING = 1e-6  # log-odds; a smaller difference is the fit's rounding
 WIN_RATE = MetricSpec("win_rate", "win rate")
 OF_THE_JUDGE = [
     MetricSpec("order_consistency", "same in both orders", field="consistent"),
@@ -83,7 +84,10 @@ class Preferences(Run):
     def headline(self) -> str:
         line = self.summary.to_dict("records")[0]
         if line["metric"] == "rating":
+            ratings = self._ratings[0]["value"]
+            level = [name for name in self.models if ratings[name] >= line["value"] - SAME_RATING]
             found = f"{line['model']} is rated highest, {_in_figures(line)}" if line["n"] else "not measured"
+            found = f"{listed(level)} share the highest rating, {line['value']:+z.2f}" if len(level) > 1 else found
             return f"{len(self.models)} models, judged by {self.judge}: {found}"
         return f"{line['model']} against {line['against']}, judged by {self.judge}: win rate {_in_figures(line)}"
 
