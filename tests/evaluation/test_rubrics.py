@@ -188,6 +188,23 @@ def test_a_stop_keeps_every_reply_and_the_verdicts_so_far():
     assert not run.regrade(tk.rubric_judge(Scripted(likes_good), RUBRIC)).partial
 
 
+def test_a_stopped_regrade_keeps_its_verdicts_and_none_of_the_earlier_judges(tmp_path):
+    def script(prompt):
+        if len(judge.requests) == 2:
+            raise KeyboardInterrupt
+        return likes_good(prompt)
+
+    first = judged(Scripted(lambda prompt: "Yes"))
+    with pytest.raises(KeyboardInterrupt) as stop:
+        first.regrade(tk.rubric_judge(judge := Scripted(script), RUBRIC))
+    run = tk.open_run(stop.value.partial.save(tmp_path / "run.json"))
+    assert run.provenance["partial"] == {"done": 2, "planned": 6} and "partial" in codes(run)
+    assert (run.rows["reply"].count(), run.rows["score"].count(), run.rows["judge_reason"].count()) == (6, 2, 2)
+    assert first.rows["score"].count() == 6 and not first.partial
+    whole = run.regrade(tk.rubric_judge(Scripted(likes_good), RUBRIC))
+    assert not whole.partial and by_id(whole, "score") == by_id(judged(Scripted(likes_good)), "score")
+
+
 def test_cut_off_replies_to_open_questions_are_judged_as_far_as_they_go():
     said = [Reply("A good", finish_reason="length"), Reply.from_content("<think>good", finish_reason="length")]
     run = tk.evaluate(Scripted(lambda prompt: said[number(prompt)], "m"), QUESTIONS[:2], progress=False)

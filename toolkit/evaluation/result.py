@@ -8,7 +8,7 @@ import pandas as pd
 
 from toolkit.core.errors import InputError
 from toolkit.core.notes import Note
-from toolkit.core.records import Item, Json
+from toolkit.core.records import FAILURES, Item, Json
 from toolkit.evaluation.labelled import Labelled
 from toolkit.evaluation.labels import labels_of, unlabelled
 from toolkit.graders import RULES, GraderSpec
@@ -237,10 +237,16 @@ class EvalRun(Labelled):
             provenance = with_notes(provenance, note)
             provenance["task"] = describe_task(task) | {"grader": provenance["task"]["grader"]}
             rows = [{name: cell for name, cell in row.items() if name not in lost} for row in rows]
-        again = table([*map(task.scoring.measured, regraded(rows, judge, progress=progress))])
-        new = EvalRun(again, provenance | grader_provenance(judge), made_by=self._made_by and (task, context))
-        new.add_labels(labels_of(self.rows))
-        return new
+
+        def result(again: list[Row], waiting: int = 0) -> EvalRun:
+            about = provenance | grader_provenance(judge)
+            if waiting:
+                about["partial"] = {"planned": len(again)} | about.get("partial", {}) | {"done": len(again) - waiting}
+            new = EvalRun(table([*map(task.scoring.measured, again)]), about, made_by=self._made_by and (task, context))
+            new.add_labels(labels_of(self.rows))
+            return new
+
+        return result(regraded(rows, judge, progress=progress, so_far=result))
 
     def display_table(self) -> pd.DataFrame:
         lines = self._shown(self.summary)
@@ -311,7 +317,7 @@ class EvalRun(Labelled):
 
 def _caught_up(provenance: Json, rows: Sequence[Row]) -> Json:
     """Replies that a Stop left waiting for their judge are done, once they are graded again."""
-    waiting = provenance.get("grader") and any(row["status"] == "ok" and row["score"] is None for row in rows)
+    waiting = provenance.get("grader") and any(row["status"] not in FAILURES and row["score"] is None for row in rows)
     if not (waiting and (part := provenance.get("partial"))):
         return provenance
     whole = {name: about for name, about in provenance.items() if name != "partial"}

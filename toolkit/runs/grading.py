@@ -1,14 +1,14 @@
 """From replies to verdicts, as a stream of (case number, row). Asks the graded model nothing."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from queue import Empty, SimpleQueue
 from threading import Event, Thread
 
 from toolkit.core.records import Grader, Item, split_reasoning
-from toolkit.core.stopping import GLANCE, check_stop, stop_signal
+from toolkit.core.stopping import GLANCE, check_stop, keeping, stop_signal
 from toolkit.runs.progress import progress_bar
 from toolkit.runs.rows import JUDGE, PENDING, Row, failed, item_of, scored, unscored
 
@@ -95,12 +95,31 @@ def _in_one_batch(rows: Iterable[tuple[int, Row]], grader: BatchGrader, progress
             check_stop()
 
 
-def regraded(rows: Sequence[Row], grader: Grader, *, progress: bool | None = None) -> list[Row]:
-    """Only a model that grades draws a bar."""
+def regraded(
+    rows: Sequence[Row],
+    grader: Grader,
+    *,
+    progress: bool | None = None,
+    so_far: Callable[[list[Row], int], object] = lambda rows, waiting: None,
+) -> list[Row]:
+    """Only a model that grades draws a bar.
+
+    After an interrupt or an error, `so_far(every row, how many still wait)` goes on the exception as `partial`.
+    """
     wanted = {*map(id, gradable(rows, grader))}
-    again = ((index, ungraded(row)) for index, row in enumerate(rows) if id(row) in wanted)
-    done = dict(graded(again, grader, progress))
-    return [done.get(index) or _without_verdict(row) for index, row in enumerate(rows)]
+    again = {index: ungraded(row) for index, row in enumerate(rows) if id(row) in wanted}
+    done: dict[int, Row] = {}
+
+    def merged() -> list[Row]:
+        new = {index: done.get(index) or unscored(row) for index, row in again.items()}
+        return [new.get(index) or _without_verdict(row) for index, row in enumerate(rows)]
+
+    with (
+        keeping(lambda _: so_far(merged(), len(again) - len(done)) if done else None),
+        closing(graded(again.items(), grader, progress)) as verdicts,
+    ):
+        done.update(verdicts)
+    return merged()
 
 
 def _without_verdict(row: Row) -> Row:
