@@ -1,4 +1,5 @@
 import os
+from weakref import WeakValueDictionary
 
 import pytest
 from hypothesis import settings
@@ -10,7 +11,8 @@ settings.load_profile("quick")
 
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path, monkeypatch):
-    """No test sees the user's cache or keys, or another test's."""
+    """No test sees the user's cache or keys, or another test's cache or loaded weights."""
+    monkeypatch.setattr("toolkit.backends.local.weights._in_use", WeakValueDictionary())
     monkeypatch.setenv("EVALBOOK_CACHE", str(tmp_path / "cache"))
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     monkeypatch.delenv("EVALBOOK_API_KEY", raising=False)
