@@ -87,7 +87,7 @@ class Preferences(Run):
             ratings = self._ratings[0]["value"]
             level = [name for name in self.models if ratings[name] >= line["value"] - SAME_RATING]
             found = f"{line['model']} is rated highest, {_in_figures(line)}" if line["n"] else "not measured"
-            found = f"{listed(level)} share the highest rating, {line['value']:+z.2f}" if len(level) > 1 else found
+            found = f"{listed(level)} share the highest rating" if len(level) > 1 else found
             return f"{len(self.models)} models, judged by {self.judge}: {found}"
         return f"{line['model']} against {line['against']}, judged by {self.judge}: win rate {_in_figures(line)}"
 
