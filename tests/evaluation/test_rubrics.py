@@ -174,14 +174,18 @@ def test_a_judge_that_refuses_every_request_loses_no_reply():
     assert set(run.rows["status"]) == {"error"} and run.rows["reply"].count() == 6 and "401" in run.rows["error"][0]
 
 
-def test_a_stop_keeps_every_reply_and_the_verdicts_so_far():
+def stopped_after_two():
     def script(prompt):
         if len(judge.requests) == 2:
             raise KeyboardInterrupt
         return likes_good(prompt)
 
+    return (judge := Scripted(script))
+
+
+def test_a_stop_keeps_every_reply_and_the_verdicts_so_far():
     with pytest.raises(KeyboardInterrupt) as stop:
-        judged(judge := Scripted(script))
+        judged(stopped_after_two())
     run = stop.value.partial
     assert run.provenance["partial"] == {"done": 2, "planned": 6}
     assert (run.rows["reply"].count(), run.rows["score"].count()) == (6, 2)
@@ -189,14 +193,9 @@ def test_a_stop_keeps_every_reply_and_the_verdicts_so_far():
 
 
 def test_a_stopped_regrade_keeps_its_verdicts_and_none_of_the_earlier_judges(tmp_path):
-    def script(prompt):
-        if len(judge.requests) == 2:
-            raise KeyboardInterrupt
-        return likes_good(prompt)
-
     first = judged(Scripted(lambda prompt: "Yes"))
     with pytest.raises(KeyboardInterrupt) as stop:
-        first.regrade(tk.rubric_judge(judge := Scripted(script), RUBRIC))
+        first.regrade(tk.rubric_judge(stopped_after_two(), RUBRIC))
     run = tk.open_run(stop.value.partial.save(tmp_path / "run.json"))
     assert run.provenance["partial"] == {"done": 2, "planned": 6} and "partial" in codes(run)
     assert (run.rows["reply"].count(), run.rows["score"].count(), run.rows["judge_reason"].count()) == (6, 2, 2)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from toolkit.core.errors import InputError
 from toolkit.core.notes import Note
-from toolkit.core.records import FAILURES, Item, Json
+from toolkit.core.records import Item, Json
 from toolkit.evaluation.labelled import Labelled
 from toolkit.evaluation.labels import labels_of, unlabelled
 from toolkit.graders import RULES, GraderSpec
@@ -317,7 +317,7 @@ class EvalRun(Labelled):
 
 def _caught_up(provenance: Json, rows: Sequence[Row]) -> Json:
     """Replies that a Stop left waiting for their judge are done, once they are graded again."""
-    waiting = provenance.get("grader") and any(row["status"] not in FAILURES and row["score"] is None for row in rows)
+    waiting = provenance.get("grader") and any(row["status"] == "ok" and row["score"] is None for row in rows)
     if not (waiting and (part := provenance.get("partial"))):
         return provenance
     whole = {name: about for name, about in provenance.items() if name != "partial"}

@@ -107,24 +107,23 @@ def regraded(
     After an interrupt or an error, `so_far(every row, how many still wait)` goes on the exception as `partial`.
     """
     wanted = {*map(id, gradable(rows, grader))}
-    again = {index: ungraded(row) for index, row in enumerate(rows) if id(row) in wanted}
+    again = ((index, ungraded(row)) for index, row in enumerate(rows) if id(row) in wanted)
     done: dict[int, Row] = {}
 
     def merged() -> list[Row]:
-        new = {index: done.get(index) or unscored(row) for index, row in again.items()}
-        return [new.get(index) or _without_verdict(row) for index, row in enumerate(rows)]
+        return [done.get(index) or _without_verdict(row, waits=id(row) in wanted) for index, row in enumerate(rows)]
 
     with (
-        keeping(lambda _: so_far(merged(), len(again) - len(done)) if done else None),
-        closing(graded(again.items(), grader, progress)) as verdicts,
+        keeping(lambda _: so_far(merged(), len(wanted) - len(done)) if done else None),
+        closing(graded(again, grader, progress)) as verdicts,
     ):
         done.update(verdicts)
     return merged()
 
 
-def _without_verdict(row: Row) -> Row:
-    """A row with no gold answer may have been judged by a rubric before."""
-    return unscored(ungraded(row)) if f"{JUDGE}prompt" in row else row
+def _without_verdict(row: Row, *, waits: bool) -> Row:
+    """A row that the grader has not reached, or one with no gold answer, which a rubric may have judged before."""
+    return unscored(ungraded(row)) if waits or f"{JUDGE}prompt" in row else row
 
 
 def gradable(rows: Sequence[Row], grader: Grader | None = None) -> Sequence[Row]:
